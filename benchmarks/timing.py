@@ -1,0 +1,43 @@
+"""How every row of the table is measured: warm up, alternate the sides, take medians."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    """One comparison. The ratio is the peer's figure over ours, so higher is better."""
+
+    work: str
+    ours: float  # seconds for one unit of work, unless `unit` says otherwise
+    peer_name: str
+    peer: float
+    goal: float | None = None  # the least ratio that counts as met
+    unit: str = "s"
+
+    @property
+    def ratio(self) -> float:
+        return self.peer / self.ours
+
+
+def race(
+    *sides: Callable[[], object], per_call: float = 1, rounds: int = 9, seconds: float = 0.05
+) -> list[float]:
+    """Return each side's median seconds for one unit of work, where a call does `per_call` units.
+
+    Each round runs every side in turn for about `seconds`.
+    """
+    for side in sides:
+        side()  # compiles and fills caches
+    calls = [max(1, round(seconds / _time(side, 3))) for side in sides]
+    times = [[_time(side, n) for side, n in zip(sides, calls, strict=True)] for _ in range(rounds)]
+    return [statistics.median(column) / per_call for column in zip(*times, strict=True)]
+
+
+def _time(side: Callable[[], object], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        side()
+    return (time.perf_counter() - start) / calls

@@ -1,0 +1,53 @@
+"""Checks of discrete actions, cheap enough for a hot step, and random legal play."""
+
+import operator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+
+def check_action(owner: str, action: Any, n: int) -> int:
+    """Return `action` as a Python int in [0, n)."""
+    try:
+        index = operator.index(action)
+    except TypeError:
+        index = -1
+    if not 0 <= index < n:
+        raise ValueError(f"{owner} needs the action to be one integer from 0 to {n - 1}, got {action!r}")
+    return index
+
+
+def check_actions(owner: str, actions: Any, n: int, num_envs: int) -> NDArray[np.int64]:
+    """Return `actions` as a contiguous int64 array of shape (num_envs,), each in [0, n)."""
+    batch = np.asarray(actions)
+    if batch.shape == (num_envs,) and batch.dtype.kind in "iu":
+        batch = np.ascontiguousarray(batch, np.int64)
+        unsigned = batch.view(np.uint64)  # a negative action turns huge, so one comparison does
+        if unsigned[unsigned.argmax()] < n:
+            return batch
+    raise ValueError(
+        f"{owner} needs the actions to be integers from 0 to {n - 1} in shape ({num_envs},), got {actions!r}"
+    )
+
+
+def find_mask(env: Any, observation: Any, info: dict[str, Any]) -> NDArray[Any] | None:
+    """Find the action mask of a single or vector env in its observation, its info or `action_masks()`."""
+    if isinstance(observation, dict) and "action_mask" in observation:
+        return np.asarray(observation["action_mask"])
+    if "action_mask" in info:
+        return np.asarray(info["action_mask"])
+    if isinstance(env, gym.Env) and env.has_wrapper_attr("action_masks"):
+        return np.asarray(env.get_wrapper_attr("action_masks")())
+    return None
+
+
+def sample_legal(space: gym.Space[Any], mask: NDArray[Any] | None) -> Any:
+    """Draw an action from `space`. For a MultiDiscrete, `mask` holds the masks of its dimensions end to end."""
+    if mask is None:
+        return space.sample()
+    flat = mask.astype(np.int8).ravel()
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return space.sample(tuple(np.split(flat, np.cumsum(space.nvec)[:-1])))
+    return space.sample(flat)

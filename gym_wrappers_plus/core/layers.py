@@ -1,0 +1,31 @@
+"""Walking a stack of wrappers, single or vector."""
+
+from typing import Any
+
+import gymnasium as gym
+
+
+def layers(env: Any) -> list[Any]:
+    """List the layers of a stack, outermost first."""
+    stack = [env]
+    while isinstance(stack[-1], gym.Wrapper | gym.vector.VectorWrapper):
+        stack.append(stack[-1].env)
+    return stack
+
+
+def describe(env: gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]) -> list[str]:
+    """List the layers of a stack with the arguments that they were built with, outermost first.
+
+    >>> import gymnasium as gym
+    >>> describe(gym.make("CartPole-v1", disable_env_checker=True))
+    ['TimeLimit(max_episode_steps=500)', 'OrderEnforcing(disable_render_order_enforcing=False)', 'CartPoleEnv()']
+    """
+    return [
+        f"{type(layer).__name__}({', '.join(f'{name}={value!r}' for name, value in _arguments(layer).items())})"
+        for layer in layers(env)
+    ]
+
+
+def _arguments(layer: object) -> dict[str, Any]:
+    arguments: dict[str, Any] = vars(layer).get("_saved_kwargs", {})
+    return arguments

@@ -1,0 +1,133 @@
+"""What a stack has learnt (score buffers, running statistics), as plain data."""
+
+from typing import Any, TypeAlias, cast
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from gym_wrappers_plus.core.layers import layers
+from gym_wrappers_plus.core.vector_layer import AttributeAccess
+
+AnyEnv: TypeAlias = gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
+
+
+class Learner:
+    """A layer that learns something which survives `reset`."""
+
+    def get_layer_learned(self) -> dict[str, Any]:
+        """Return what this layer has learnt, as plain data."""
+        raise NotImplementedError
+
+    def set_layer_learned(self, data: dict[str, Any]) -> None:
+        """Check and restore what `get_layer_learned` returned."""
+        raise NotImplementedError
+
+    @property
+    def learned(self) -> dict[str, Any]:
+        """What the stack from here down has learnt. An attribute is all that reaches into a worker process."""
+        return get_learned(cast(AnyEnv, self))
+
+    @learned.setter
+    def learned(self, data: dict[str, Any]) -> None:
+        set_learned(cast(AnyEnv, self), data)
+
+
+def get_learned(env: AnyEnv) -> dict[str, Any]:
+    """Return what the layers of a stack have learnt, as lists and numbers that JSON can hold.
+
+    Sub-envs that learn separately ("sync" and "async") each have an entry under "envs".
+    """
+    learned = {name: _get(layer) for name, layer in _learners(env).items()}
+    each = _get_from_sub_envs(env)
+    return learned | ({"envs": each} if any(each) else {})
+
+
+def set_learned(env: AnyEnv, data: dict[str, Any]) -> None:
+    """Restore what `get_learned` returned. What a single stack learnt also fits its vector form, and back."""
+    before = get_learned(env)
+    if "envs" in before and "envs" not in data:  # one stack's data goes to every sub-env
+        inner = {name: value for name, value in data.items() if name not in before}
+        data = {name: data[name] for name in data.keys() - inner} | {"envs": [inner] * len(before["envs"])}
+    if _outline(data) != _outline(before):
+        raise ValueError(f"set_learned needs data for {_outline(before)}, got data for {_outline(data)}")
+    try:
+        _set_all(env, data)
+    except (ValueError, TypeError, KeyError):
+        _set_all(env, before)
+        raise
+
+
+def _set_all(env: AnyEnv, data: dict[str, Any]) -> None:
+    for name, layer in _learners(env).items():
+        _set(layer, data[name])
+    if "envs" in data:
+        _set_in_sub_envs(env, data["envs"])
+
+
+def _outline(data: dict[str, Any]) -> dict[str, Any] | list[str]:
+    names = sorted(data.keys() - {"envs"})
+    return {"layers": names, "envs": [sorted(each) for each in data["envs"]]} if "envs" in data else names
+
+
+def _learners(env: AnyEnv) -> dict[str, Any]:
+    """Name the layers that learn, innermost first; a second of a kind is "Kind/2"."""
+    found: dict[str, Any] = {}
+    for layer in reversed(layers(env)):
+        if isinstance(layer, Learner) or _running_statistics(layer):
+            kind = type(layer).__name__.removeprefix("Vector")
+            earlier = sum(name.partition("/")[0] == kind for name in found)
+            found[f"{kind}/{earlier + 1}" if earlier else kind] = layer
+    return found
+
+
+def _running_statistics(layer: object) -> dict[str, RunningMeanStd]:
+    return {name: value for name, value in vars(layer).items() if isinstance(value, RunningMeanStd)}
+
+
+def _get(layer: Any) -> Any:
+    if isinstance(layer, Learner):
+        return layer.get_layer_learned()
+    return {
+        name: {"mean": stats.mean.tolist(), "var": stats.var.tolist(), "count": float(stats.count)}
+        for name, stats in _running_statistics(layer).items()
+    }
+
+
+def _set(layer: Any, data: Any) -> None:
+    if isinstance(layer, Learner):
+        layer.set_layer_learned(data)
+        return
+    for name, stats in _running_statistics(layer).items():
+        mean, var = (np.array(data[name][key], stats.mean.dtype) for key in ("mean", "var"))
+        if not mean.shape == var.shape == stats.mean.shape:
+            raise ValueError(
+                f"{type(layer).__name__} needs {name} of shape {stats.mean.shape}, got {mean.shape}"
+            )
+        stats.mean, stats.var, stats.count = mean, var, data[name]["count"]
+
+
+def _get_from_sub_envs(env: AnyEnv) -> list[dict[str, Any]]:
+    base = layers(env)[-1]
+    if isinstance(base, gym.vector.SyncVectorEnv):
+        return [get_learned(sub_env) for sub_env in base.envs]
+    if isinstance(base, gym.Env | AttributeAccess) or not hasattr(base, "call"):
+        return []
+    each = list(base.get_attr("learned")) if all(base.call("has_wrapper_attr", "learned")) else []
+    reached = {name for data in each for layer in data.values() for name in layer}
+    for name in {"obs_rms", "return_rms"} - reached:
+        if any(base.call("has_wrapper_attr", name)):
+            raise ValueError(
+                f"get_learned cannot reach {name} in worker processes: "
+                "normalise outside the vector env, with gymnasium.wrappers.vector"
+            )
+    return each
+
+
+def _set_in_sub_envs(env: AnyEnv, each: list[dict[str, Any]]) -> None:
+    base = layers(env)[-1]
+    if isinstance(base, gym.vector.SyncVectorEnv):
+        for sub_env, data in zip(base.envs, each, strict=True):
+            set_learned(sub_env, data)
+    else:
+        base.set_attr("learned", each)

@@ -1,0 +1,42 @@
+"""Random streams: each layer derives its own from the seed, so adding one changes no other."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gym_wrappers_plus.core.checks import check_int
+from gym_wrappers_plus.core.layers import layers
+
+
+def stream_seed(seed: int | None, name: str) -> int:
+    """Derive the 63-bit seed of the stream called `name`. Without a seed it comes from the system."""
+    if seed is None:
+        return secrets.randbits(63)
+    key = f"{name}:{check_int('reset', 'seed', seed, 0)}".encode()
+    return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) >> 1
+
+
+def new_stream(seed: int | None, name: str) -> np.random.Generator:
+    """Make the generator of the stream called `name`."""
+    return np.random.default_rng(stream_seed(seed, name))
+
+
+def stream_name(wrapper: Any) -> str:
+    """Name a wrapper's stream. Two of a kind in a stack differ; a vector form is named like its single form."""
+    kinds = [type(layer).__name__.removeprefix("Vector") for layer in layers(wrapper)]
+    return f"{kinds[0]}/{kinds.count(kinds[0])}"
+
+
+def env_seeds(seed: int | Sequence[int | None] | None, num_envs: int) -> list[int | None]:
+    """Give each env of a vector its seed, as Gymnasium does: `seed + i`, or its entry in a list."""
+    if seed is None:
+        return [None] * num_envs
+    if not isinstance(seed, Sequence | np.ndarray):
+        first = check_int("reset", "seed", seed, 0)
+        return list(range(first, first + num_envs))
+    if len(seed) != num_envs:
+        raise ValueError(f"reset needs one seed or a list of {num_envs}, got {len(seed)}")
+    return [None if each is None else check_int("reset", "seed", each, 0) for each in seed]

@@ -1,0 +1,1 @@
+"""Environments, and the recipes that stack wrappers on them."""

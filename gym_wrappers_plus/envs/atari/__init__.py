@@ -1,0 +1,1 @@
+"""Atari on ale-py: the emulator, the DeepMind stages and the recipes."""

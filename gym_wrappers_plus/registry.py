@@ -1,0 +1,5 @@
+"""Every ID."""
+
+
+def register_envs() -> None:
+    """Register every ID with Gymnasium."""

@@ -1,0 +1,1 @@
+"""One idea a file: its maths, its wrapper and its vector wrapper."""
