@@ -1,0 +1,1 @@
+"""Capturing and restoring the state of a stack, for `Rewindable`. `stack.py` is the way in."""

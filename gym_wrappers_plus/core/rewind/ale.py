@@ -1,0 +1,94 @@
+"""The emulator of a stock ALE env."""
+
+import random
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_wrappers_plus.core.rewind.parts import Part
+
+_STICKINESS = "repeat_action_probability"
+_NOOP = (0, 0.0)  # an action and its paddle strength
+
+
+class RewindableALE:
+    """Stands in for an `ALEInterface`, and keeps what its `cloneState` leaves out: the sticky action and the screen.
+
+    The emulator's own stickiness is turned off and done here, with the same draws, so a seed gives the same game.
+    """
+
+    def __init__(self, ale: Any) -> None:
+        self.interface = ale
+        self.stickiness: float = ale.getFloat(_STICKINESS)
+        self.draws = random.Random(0)
+        self.held: tuple[Any, float] = _NOOP
+        self.screen: NDArray[np.uint8] | None = None  # of a restored state, until the emulator draws again
+        ale.setFloat(_STICKINESS, 0.0)
+        self._seed_draws()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "interface"), name)
+
+    def act(self, action: Any, paddle_strength: float = 1.0) -> Any:
+        """Emulate one frame."""
+        # ALE draws 32 bits for each of two players.
+        if self.draws.getrandbits(64) % 2**32 >= self.stickiness * 2**32:
+            self.held = action, paddle_strength
+        self.screen = None
+        return self.interface.act(*self.held)
+
+    def reset_game(self) -> None:
+        """Start a new game."""
+        self.held, self.screen = (0, self.held[1]), None
+        self.interface.reset_game()
+
+    def loadROM(self, path: Any) -> None:
+        """Load a game, which is also when a new seed takes effect."""
+        self.interface.loadROM(path)
+        self.held, self.screen = _NOOP, None
+        self._seed_draws()
+
+    def getFloat(self, key: str) -> Any:
+        """Read a setting."""
+        return self.stickiness if key == _STICKINESS else self.interface.getFloat(key)
+
+    def getScreenRGB(self, *buffer: NDArray[np.uint8]) -> Any:
+        """Return the screen, or write it into `buffer`."""
+        if self.screen is None:
+            return self.interface.getScreenRGB(*buffer)
+        return np.copyto(buffer[0], self.screen) if buffer else self.screen.copy()
+
+    def _seed_draws(self) -> None:
+        twister: Any = np.random.RandomState(self.interface.getInt("random_seed") % 2**32).get_state()
+        self.draws.setstate((3, (*twister[1].tolist(), twister[2]), None))
+
+
+class Emulator(Part):
+    """The `ale` of an `ale_py.AtariEnv`."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__(layer)
+        if not isinstance(layer.ale, RewindableALE):
+            layer.ale = RewindableALE(layer.ale)
+            if layer.ale.stickiness:  # the emulator reads its settings only when it loads a game
+                before = layer.ale.cloneState(include_rng=True)
+                layer.load_game()
+                layer.ale.restoreState(before)
+        self._ale: RewindableALE = layer.ale
+        self.landmarks = [self._ale, self._ale.interface]
+
+    def capture(self) -> Any:
+        ale = self._ale
+        screen = ale.getScreenRGB() if self.layer.render_mode == "rgb_array" else None
+        return ale.interface.cloneState(include_rng=True), ale.held, ale.draws.getstate(), screen
+
+    def restore(self, saved: Any, keep_learned: bool) -> None:
+        ale = self._ale
+        machine, ale.held, draws, ale.screen = saved
+        ale.interface.restoreState(machine)
+        ale.draws.setstate(draws)
+
+    def reseed_layer(self, seed: int) -> None:
+        """Redraw which actions will stick."""
+        self._ale.draws.seed(seed)

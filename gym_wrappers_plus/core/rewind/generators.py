@@ -1,0 +1,67 @@
+"""Reading, writing and redrawing the three kinds of random generator that envs use."""
+
+import hashlib
+import random
+from typing import Any, TypeAlias
+
+import numpy as np
+
+AnyGenerator: TypeAlias = np.random.Generator | np.random.RandomState | random.Random
+
+
+class SavedGenerator:
+    """Where a generator stood. `origin` is that generator, and stays behind when this is pickled."""
+
+    __slots__ = ("origin", "state")
+
+    def __init__(self, origin: AnyGenerator | None, state: Any = None) -> None:
+        self.origin = origin
+        if isinstance(origin, np.random.Generator):
+            state = origin.bit_generator.state
+        elif isinstance(origin, np.random.RandomState):
+            state = [origin.get_state(legacy=False)]  # in a list, to tell it from a Generator's
+        elif origin is not None:
+            state = origin.getstate()
+        self.state = state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SavedGenerator, (None, self.state)
+
+    def restore(self, in_place: bool) -> AnyGenerator:
+        """Put the original generator back where it stood, or make a new one that stands there."""
+        generator = self.origin if in_place and self.origin is not None else self._blank()
+        if isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = self.state
+        elif isinstance(generator, np.random.RandomState):
+            generator.set_state(self.state[0])
+        else:
+            generator.setstate(self.state)
+        return generator
+
+    def _blank(self) -> AnyGenerator:
+        if isinstance(self.state, dict):
+            return np.random.Generator(getattr(np.random, self.state["bit_generator"])(_ANY_SEED))
+        if isinstance(self.state, list):
+            return np.random.RandomState(getattr(np.random, self.state[0]["bit_generator"])(_ANY_SEED))
+        return random.Random(0)
+
+
+_ANY_SEED = np.random.SeedSequence(0)
+
+
+def redraw(generator: AnyGenerator, seed: int) -> None:
+    """Seed a generator in place, so that all who hold it see the new stream."""
+    if isinstance(generator, random.Random):
+        generator.seed(seed)
+    elif isinstance(generator, np.random.RandomState):
+        generator.seed(divmod(seed, 2**32))
+    elif isinstance(generator.bit_generator, np.random.PCG64):  # far quicker than building one from the seed
+        high, low = divmod(int.from_bytes(hashlib.blake2s(seed.to_bytes(8)).digest()), 2**128)
+        generator.bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": high, "inc": low | 1},
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
+    else:
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state

@@ -1,0 +1,90 @@
+"""What a value is to a rewind: immutable, a plain object, or no state at all. No library is imported to tell."""
+
+import datetime
+import enum
+import functools
+import numbers
+import pathlib
+import re
+import types
+import uuid
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+_IMMUTABLE = (
+    *(type(None), numbers.Number, str, bytes, range, slice, frozenset, enum.Enum, re.Pattern, uuid.UUID),
+    *(np.bool_, np.datetime64, np.dtype, datetime.date, datetime.time, datetime.timedelta, pathlib.PurePath),
+)
+_FIXTURES = (gym.Space, gym.envs.registration.EnvSpec, types.ModuleType)
+_DEVICE_MODULES = (
+    *("pygame", "pyglet", "matplotlib", "glfw", "OpenGL", "tkinter", "logging", "tqdm", "_thread"),
+    *("mujoco.viewer", "mujoco.rendering", "mujoco.renderer", "gymnasium.envs.mujoco.mujoco_rendering"),
+)
+PYGAME_VALUES = ("Rect", "FRect", "Vector2", "Vector3", "Color")
+
+# The immutable types met so far. `ATOMS.issuperset(map(type, values))` clears a whole container at C speed.
+ATOMS: set[type] = {type(None), bool, int, float, str, np.int64, np.float32, np.float64}
+
+
+def is_atom(kind: type) -> bool:
+    """Tell whether values of this type never change, and so need no copy."""
+    if kind not in ATOMS and (issubclass(kind, _IMMUTABLE) or "__entries" in vars(kind)):  # pybind11's enums
+        ATOMS.add(kind)
+    return kind in ATOMS
+
+
+@functools.cache
+def is_plain_class(kind: type) -> bool:
+    """Tell whether an instance is no more than its attributes: it has no native part and holds no resource."""
+    if kind is types.SimpleNamespace:
+        return True
+    if hasattr(kind, "__del__"):
+        return False
+    try:
+        object.__new__(kind)  # Python refuses this for a type with a native part
+    except TypeError:
+        return False
+    return True
+
+
+@functools.cache
+def slots(kind: type) -> dict[str, Any]:
+    """Return the descriptors of the attributes that an instance keeps outside its `__dict__`."""
+    return {
+        name: member
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }
+
+
+@functools.cache
+def is_device(kind: type) -> bool:
+    """Tell a render handle, a clock, a logger or a lock."""
+    if kind.__name__ in PYGAME_VALUES or (comes_from(kind, "pygame") and is_plain_class(kind)):  # a sprite
+        return False
+    return comes_from(kind, *_DEVICE_MODULES)
+
+
+@functools.cache
+def is_fixture(kind: type) -> bool:
+    """Tell a function, a network, a space or a spec. A plain object that can be called may well have state."""
+    is_function = any("__call__" in vars(base) for base in kind.__mro__) and not is_plain_class(kind)
+    return is_function or issubclass(kind, _FIXTURES) or comes_from(kind, "torch.nn.modules")
+
+
+def is_stateless(value: Any) -> bool:
+    """Tell a device, a fixture, or a container of nothing else, such as a list of images to draw."""
+    kind: type = type(value)
+    if kind in (list, tuple, dict):
+        return bool(value) and all(map(is_stateless, value.values() if kind is dict else value))
+    return not is_atom(kind) and (is_device(kind) or is_fixture(kind))
+
+
+def comes_from(kind: type, *modules: str) -> bool:
+    """Tell whether a type, or one of its bases, is defined in or under one of `modules`."""
+    prefixes = tuple(f"{module}." for module in modules)
+    return any(f"{getattr(base, '__module__', '')}.".startswith(prefixes) for base in kind.__mro__)

@@ -1,0 +1,194 @@
+"""The ways to capture one layer: by its attributes, by its hooks, or by its own `get_state`."""
+
+import copy
+from collections.abc import Collection
+from typing import Any
+
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from gym_wrappers_plus.core.rewind import kinds
+from gym_wrappers_plus.core.rewind.cloner import Cloner, NotPlainDataError
+from gym_wrappers_plus.core.rewind.generators import SavedGenerator
+from gym_wrappers_plus.core.rewind.kinds import ATOMS
+
+# Gymnasium's bookkeeping, and how a layer is shown.
+_NEVER_STATE = frozenset(
+    {"env", "spec", "_cached_spec", "metadata", "_metadata", "_saved_kwargs", "render_mode"}
+    | {"_action_space", "_observation_space", "_ezpickle_args", "_ezpickle_kwargs"}
+)
+
+
+def refusal(layer: object, reason: object) -> TypeError:
+    """Make the error for a layer that cannot be captured."""
+    return TypeError(f"Rewindable cannot capture {type(layer).__name__}: {reason}")
+
+
+class Part:
+    """One share of a stack's state. What `capture` returns is never changed afterwards."""
+
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+
+    def capture(self) -> Any:
+        """Return the state of this part."""
+        raise NotImplementedError
+
+    def restore(self, saved: Any, keep_learned: bool) -> None:
+        """Go back to what `capture` returned."""
+        raise NotImplementedError
+
+
+class OneAttribute(Part):
+    """A layer whose whole state is known to be one immutable attribute."""
+
+    def __init__(self, layer: Any, name: str) -> None:
+        super().__init__(layer)
+        self._name = name
+
+    def capture(self) -> Any:
+        return getattr(self.layer, self._name)
+
+    def restore(self, saved: Any, keep_learned: bool) -> None:
+        setattr(self.layer, self._name, saved)
+
+
+class Attributes(Part):
+    """A layer whose state is its attributes.
+
+    They are sorted once into those to leave out, those to clone and the immutable rest. Each capture checks that
+    the sorting still holds, since any attribute may change its type, appear or vanish.
+    """
+
+    def __init__(self, layer: Any, cloner: Cloner, constant: Collection[str]) -> None:
+        super().__init__(layer)
+        if kinds.slots(type(layer)):
+            raise refusal(layer, "it has __slots__; give it get_layer_state and set_layer_state")
+        self._attributes: dict[str, Any] = vars(layer)
+        self._cloner = cloner
+        self._ignored = _NEVER_STATE.union(getattr(type(layer), "not_state", ()))
+        self._constant = constant
+        self._cloned: list[str] = []
+        self._sort()
+
+    def capture(self) -> Any:
+        kept = self._attributes.copy()
+        try:
+            for name, kind in self._left_out:
+                if type(kept.pop(name)) is not kind:
+                    raise KeyError(name)
+            cloned = {}
+            for name in self._cloned:
+                cloned[name] = kept.pop(name)
+        except KeyError:
+            return self._sort_and_capture()
+        if not ATOMS.issuperset(map(type, kept.values())):
+            return self._sort_and_capture()
+        for name in self._constant:
+            kept[name] = self._attributes[name]
+        for name, value in cloned.items():
+            if name in self._blank and self._is_stateless(value):
+                return self._sort_and_capture()
+            try:
+                cloned[name] = self._cloner.clone(value)
+            except NotPlainDataError as error:
+                raise self._refusal(name, error.args[0]) from None
+        return kept, cloned, self._blank, len(self._attributes)
+
+    def restore(self, saved: Any, keep_learned: bool) -> None:
+        kept, cloned, blank, size = saved
+        attributes, cloner = self._attributes, self._cloner
+        spared = {}
+        for name in blank:  # a window may have been opened since
+            value = attributes.get(name)
+            if type(value) not in ATOMS and self._is_stateless(value):
+                spared[name] = value
+        attributes.update(kept)
+        for name, value in cloned.items():
+            if not (keep_learned and isinstance(attributes.get(name), RunningMeanStd)):
+                attributes[name] = cloner.clone(value)
+        if spared:
+            attributes.update(spared)
+        if len(attributes) != size or not cloner.in_place:
+            for name in attributes.keys() - kept.keys() - cloned.keys() - self._ignored:
+                if not self._is_stateless(attributes[name]):
+                    del attributes[name]
+
+    def _sort_and_capture(self) -> Any:
+        self._sort()
+        return self.capture()
+
+    def _sort(self) -> None:
+        state = {
+            name: value
+            for name, value in self._attributes.items()
+            if not (name in self._ignored or name in self._constant or self._is_stateless(value))
+        }
+        self._left_out = [
+            (name, type(value)) for name, value in self._attributes.items() if name not in state
+        ]
+        self._cloned = [
+            name for name in state if name in self._cloned or not kinds.is_atom(type(state[name]))
+        ]
+        self._blank = tuple(
+            name
+            for name, value in state.items()
+            if value is None or (type(value) in (list, dict) and not value)
+        )
+
+    def _is_stateless(self, value: Any) -> bool:
+        """A method of the layer, or of one of its attributes, has to follow its owner, so it counts as state."""
+        if not kinds.is_stateless(value):
+            return False
+        owner = getattr(value, "__self__", None)
+        if owner is None or not hasattr(type(owner), getattr(value, "__name__", "")):
+            return True
+        followed = (each for name, each in self._attributes.items() if name not in self._ignored)
+        return kinds.is_stateless(owner) or not any(owner is each for each in (self.layer, *followed))
+
+    def _refusal(self, name: str, kind: type) -> TypeError:
+        return refusal(
+            self.layer,
+            f"its attribute {name!r} holds a {kind.__name__}, which is not plain data. Give the "
+            "layer get_layer_state and set_layer_state, or list the name in its not_state if no step depends on it",
+        )
+
+
+class Hooks(Part):
+    """A layer with `get_layer_state` and `set_layer_state`."""
+
+    def capture(self) -> Any:
+        try:
+            return self.layer.get_layer_state()
+        except TypeError as error:
+            raise refusal(self.layer, error) from error
+
+    def restore(self, saved: Any, keep_learned: bool) -> None:
+        self.layer.set_layer_state(saved)
+
+
+class LearnedHooks(Part):
+    """What a layer with `get_learned_state` and `set_learned_state` has learnt."""
+
+    def capture(self) -> Any:
+        try:
+            return self.layer.get_learned_state()
+        except TypeError as error:
+            raise refusal(self.layer, error) from error
+
+    def restore(self, saved: Any, keep_learned: bool) -> None:
+        if not keep_learned:
+            self.layer.set_learned_state(saved)
+
+
+class OwnState(Part):
+    """A layer with RLlib's `get_state` and `set_state`. These often share live data, and forget `np_random`."""
+
+    def capture(self) -> Any:
+        generator = vars(self.layer).get("_np_random")
+        return copy.deepcopy(self.layer.get_state()), generator and SavedGenerator(generator)
+
+    def restore(self, saved: Any, keep_learned: bool) -> None:
+        state, generator = saved
+        self.layer.set_state(copy.deepcopy(state))
+        if generator is not None:
+            self.layer._np_random = generator.restore(generator.origin is self.layer._np_random)
