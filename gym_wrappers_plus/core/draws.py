@@ -1,0 +1,64 @@
+"""Random draws that are a pure function of one int64 key, so that a step's draws can be made again."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_wrappers_plus.core.jit import kernel
+from gym_wrappers_plus.core.splitmix import random_bits
+
+Stream = NDArray[np.int64]  # one element
+
+# The ziggurat of Marsaglia and Tsang (2000): 256 layers of equal area under exp(-x^2 / 2).
+_TAIL = 3.6541528853610088  # where the bottom layer's tail begins
+
+
+def _layer_edges() -> NDArray[np.float64]:
+    height = math.exp(-(_TAIL**2) / 2)
+    area = _TAIL * height + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
+    edges = [area / height, _TAIL]
+    while len(edges) < 256:
+        height += area / edges[-1]
+        edges.append(math.sqrt(-2 * math.log(height)))
+    return np.array([*edges, 0.0])
+
+
+_EDGES = _layer_edges()
+_HEIGHTS = np.exp(-(_EDGES**2) / 2)
+
+
+@kernel
+def open_key(stream: Stream, key: int) -> None:
+    """Point `stream` at the draws of `key`. Neighbouring keys give unrelated draws."""
+    stream[0] = key
+    stream[0] = np.int64(random_bits(stream, 0))
+
+
+@kernel
+def uniform(stream: Stream) -> float:
+    """Draw from [0, 1)."""
+    return float(np.int64(random_bits(stream, 0) >> np.uint64(11))) * 2.0**-53
+
+
+@kernel
+def normal(stream: Stream) -> float:
+    """Draw from the standard normal distribution."""
+    while True:
+        bits = np.int64(random_bits(stream, 0))
+        layer = bits & 255
+        x = float((bits >> 11) * 2.0**-52 * _EDGES[layer])
+        if abs(x) < _EDGES[layer + 1]:
+            return x
+        if layer == 0:
+            return math.copysign(_normal_tail(stream), x)
+        if _HEIGHTS[layer] + uniform(stream) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-x * x / 2):
+            return x
+
+
+@kernel
+def _normal_tail(stream: Stream) -> float:
+    while True:
+        beyond = -math.log(1 - uniform(stream)) / _TAIL
+        if -2 * math.log(1 - uniform(stream)) > beyond * beyond:
+            return _TAIL + beyond

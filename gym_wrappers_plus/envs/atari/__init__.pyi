@@ -1,0 +1,10 @@
+from .emulator import Emulator as Emulator
+from .episodic_life import EpisodicLife as EpisodicLife
+from .fire_reset import FireReset as FireReset
+from .frame_skip import FrameSkip as FrameSkip
+from .games import GAMES as GAMES
+from .noop_reset import NoopReset as NoopReset
+from .recipes import wrap_deepmind as wrap_deepmind
+from .scale_bytes import ScaleBytes as ScaleBytes
+from .sign_reward import SignReward as SignReward
+from .warp_frame import WarpFrame as WarpFrame

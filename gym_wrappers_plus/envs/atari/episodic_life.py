@@ -1,0 +1,53 @@
+"""End the episode when a life is lost."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from gym_wrappers_plus.core.autoreset import Infos
+from gym_wrappers_plus.core.score import report_score
+from gym_wrappers_plus.envs.atari.stage import Stage, Step
+
+
+class EpisodicLife(Stage):
+    """Terminate the episode at a lost life. `info["score"]` and `info["game_over"]` follow the whole game.
+
+    An unseeded `reset` straight after a lost life goes on with the same game, by one step of action 0. Any other
+    `reset` starts a new game.
+
+    >>> from gym_wrappers_plus.envs.atari import Emulator
+    >>> env = EpisodicLife(Emulator("Breakout", obs_type="ram"))
+    >>> _ = env.reset(seed=0)
+    >>> while not env.step(1)[2]:
+    ...     pass
+    >>> env.reset()[1]["lives"], env.reset()[1]["lives"]
+    (4, 5)
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self._action_meanings()  # refuses what is not Atari
+        self._lives = 0
+        self._score = 0.0
+        self._life_just_lost = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
+        if self._life_just_lost and seed is None:
+            observation, _, terminated, truncated, info = self.step(0)
+            if self._life_just_lost or not (terminated or truncated):
+                self._life_just_lost = False
+                return observation, info
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._lives, self._score, self._life_just_lost = info["lives"], 0.0, False
+        report_score(info, 0.0, False)
+        return observation, info
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        over = terminated or truncated
+        self._score += float(reward)
+        report_score(info, self._score, over)
+        # Some games show 0 lives for a while before they end; that last life ends with the game.
+        lost = 0 < info["lives"] < self._lives
+        self._lives, self._life_just_lost = info["lives"], lost and not over
+        return observation, reward, terminated or lost, truncated, info

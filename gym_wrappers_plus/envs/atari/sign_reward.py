@@ -1,0 +1,23 @@
+"""Clip each reward to its sign."""
+
+from typing import Any
+
+from gym_wrappers_plus.envs.atari.stage import Step
+from gym_wrappers_plus.wrappers.track_score import TrackScore
+
+
+class SignReward(TrackScore):
+    """Pay the sign of each reward: -1, 0 or 1. `info["score"]` keeps the raw sum.
+
+    >>> import gymnasium as gym
+    >>> env = SignReward(gym.make("Taxi-v4"))
+    >>> _ = env.reset(seed=0)
+    >>> _, reward, _, _, info = env.step(5)
+    >>> reward, info["score"]
+    (-1.0, -10.0)
+    """
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = super().step(action)
+        raw = float(reward)
+        return observation, 1.0 if raw > 0 else -1.0 if raw < 0 else raw, terminated, truncated, info

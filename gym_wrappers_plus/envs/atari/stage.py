@@ -1,0 +1,45 @@
+"""What the Atari stages share."""
+
+from collections.abc import Callable
+from typing import Any, SupportsFloat, TypeAlias
+
+import gymnasium as gym
+from gymnasium.utils import RecordConstructorArgs
+
+from gym_wrappers_plus.core.autoreset import Infos
+
+Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, Infos]
+
+MAX_RESTARTS = 100
+
+
+class Stage(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """A wrapper for our `Emulator` or for ale-py's env. `arguments` are recorded for the env's spec."""
+
+    def __init__(self, env: gym.Env[Any, Any], **arguments: Any) -> None:
+        RecordConstructorArgs.__init__(self, **arguments)
+        gym.Wrapper.__init__(self, env)
+
+    def _action_meanings(self) -> list[str]:
+        if not self.env.has_wrapper_attr("get_action_meanings"):
+            raise TypeError(f"{type(self).__name__} needs an Atari env, got {self.env}")
+        return list(self.env.get_wrapper_attr("get_action_meanings")())
+
+    def _find_action(self, meaning: str) -> int:
+        meanings = self._action_meanings()
+        if meaning not in meanings:
+            raise ValueError(f"{type(self).__name__} needs a game with the action {meaning}, got {meanings}")
+        return meanings.index(meaning)
+
+    def _reset_and_open(
+        self, opening: Callable[[], Step], seed: int | None, options: dict[str, Any] | None
+    ) -> tuple[Any, Infos]:
+        """Reset and play the opening moves. An episode that ends during them is started again."""
+        for attempt in range(MAX_RESTARTS):
+            _, reset_info = self.env.reset(seed=None if attempt else seed, options=options)
+            observation, _, terminated, truncated, info = opening()
+            if not (terminated or truncated):
+                return observation, reset_info | info
+        raise RuntimeError(
+            f"{type(self).__name__} saw {MAX_RESTARTS} episodes in a row end during reset: is their limit too short?"
+        )
