@@ -1,0 +1,83 @@
+"""Generalised advantage estimation (Schulman et al. 2016) and lambda-returns."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gym_wrappers_plus.core.checks import check_int
+from gym_wrappers_plus.targets.scans import trace_errors, window_sums
+from gym_wrappers_plus.targets.steps import Floats, Steps, check_steps, check_unit
+
+
+def gae(
+    rewards: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    *,
+    discount: ArrayLike,
+    lam: float,
+    horizon: int | None = None,
+) -> Floats:
+    """Return the advantages A[t] = sum over k < horizon of (discount lam)^k delta[t+k], which stop at any end.
+
+    The TD error is delta[t] = rewards[t] + discount next_values[t] - values[t].
+
+    >>> gae([1, 1], [2, 4], [4, 0], [0, 1], [0, 0], discount=0.5, lam=0.5)
+    array([ 0.25, -3.  ])
+    """
+    steps = check_steps(
+        "gae", terminated, truncated, discount, rewards=rewards, values=values, next_values=next_values
+    )
+    return steps.result(_advantages("gae", steps, lam, horizon))
+
+
+def lambda_returns(
+    rewards: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    *,
+    discount: ArrayLike,
+    lam: float,
+    horizon: int | None = None,
+) -> Floats:
+    """Return `gae` plus `values`: one-step TD targets at `lam=0`, and Monte Carlo returns at `lam=1`.
+
+    >>> lambda_returns([1, 1], [2, 4], [4, 0], [0, 1], [0, 0], discount=0.5, lam=1)
+    array([1.5, 1. ])
+    """
+    steps = check_steps(
+        "lambda_returns",
+        terminated,
+        truncated,
+        discount,
+        rewards=rewards,
+        values=values,
+        next_values=next_values,
+    )
+    targets = _advantages("lambda_returns", steps, lam, horizon)
+    targets += steps.numbers[1]
+    return steps.result(targets)
+
+
+def _advantages(owner: str, steps: Steps, lam: float, horizon: int | None) -> Floats:
+    lam = check_unit(owner, "lam", lam)
+    rewards, values, next_values = steps.numbers
+    if horizon is None or check_int(owner, "horizon", horizon, 1) >= len(rewards):
+        out = np.empty(rewards.shape, rewards.dtype)
+        trace_errors(
+            rewards,
+            values,
+            next_values,
+            steps.terminated,
+            steps.truncated,
+            steps.discount,
+            steps.discounts,
+            lam,
+            out,
+        )
+        return out
+    errors = rewards + steps.bootstraps(next_values) - values
+    return window_sums(errors, steps.carries() * lam, np.zeros(errors.shape), int(horizon))
