@@ -1,5 +1,83 @@
-"""Every ID."""
+"""Every ID: its recipe and its defaults. Recipes are named, not imported, so that registering costs nothing."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from gym_wrappers_plus.envs.atari.games import GAMES
+
+R2_WARMUP = 100  # as in RLlib, so that a search has something to rank against from the start
+
+
+def specs() -> list[EnvSpec]:
+    """List the IDs of the package."""
+    ranked = {"wrapper": "RankedReward", "warmup_episodes": R2_WARMUP}
+    cartpole, pendulum = {"base": "CartPole-v1"}, {"base": "Pendulum-v1"}
+    return [
+        _id("Connect4-v0", "connect4.env:Connect4Env", "connect4.vector:Connect4VectorEnv"),
+        _id("BinPacking-v0", "bin_packing.env:BinPackingEnv", "bin_packing.vector:BinPackingVectorEnv"),
+        _id("OpenSpiel-v0", "openspiel:OpenSpielEnv", None, game="tic_tac_toe"),
+        _wrapped("R2-Connect4-v0", base="Connect4-v0", **ranked, solved_score=1 / 18),
+        _wrapped("R2-BinPacking-v0", base="BinPacking-v0", **ranked, solved_score=1, capacity=250),
+        _wrapped("R2-OpenSpiel-v0", base="OpenSpiel-v0", **ranked),
+        _wrapped("R2-CartPole-v0", **cartpole, time_limit=200, **ranked, solved_score=200),
+        _wrapped("History-Pendulum-v0", **pendulum, wrapper="History", length=4),
+        _wrapped("Discretized-Pendulum-v0", **pendulum, wrapper="DiscretizeBox", bins=5),
+        _wrapped("Normalized-Pendulum-v0", **pendulum, wrapper="NormalizeBox"),
+        _wrapped("PomdpP-CartPole-v0", **cartpole, wrapper="KeepObservation", indices=[0, 2]),
+        _wrapped("PomdpV-CartPole-v0", **cartpole, wrapper="KeepObservation", indices=[1, 3]),
+        _wrapped("PomdpP-Pendulum-v0", **pendulum, wrapper="KeepObservation", indices=[0, 1]),
+        _wrapped("PomdpV-Pendulum-v0", **pendulum, wrapper="KeepObservation", indices=[2]),
+        *(_atari(f"PomdpRam-{game}-v0", "pomdp_ram", game) for game in GAMES),
+        *(_atari(f"DeepMind-{game}-v0", "deepmind", game) for game in GAMES),
+        *(_atari(f"Flicker-{game}-v0", "flicker", game) for game in GAMES),
+    ]
 
 
 def register_envs() -> None:
-    """Register every ID with Gymnasium."""
+    """Register every ID with Gymnasium. A second call does nothing."""
+    for spec in specs():
+        # `gymnasium.register` scans the whole registry at each call, which would slow the import.
+        gym.registry.setdefault(spec.id, spec)
+
+
+def register(id: str, *, base: str, wrapper: type[gym.Wrapper[Any, Any, Any, Any]], **defaults: Any) -> None:
+    """Register `wrapper` on the env `base` as a new ID, for `make` and `make_vec`.
+
+    The base's time limit goes inside the wrapper, where `time_limit=` changes it. Any other keyword, here or
+    in `make`, goes to the wrapper if it takes it, or else to the base env.
+
+    >>> import gym_wrappers_plus as gwp
+    >>> gwp.register("R2-Acrobot-v0", base="Acrobot-v1", wrapper=gwp.RankedReward, percentile=90)
+    >>> gym.make("R2-Acrobot-v0", time_limit=100).get_wrapper_attr("buffer")
+    <ScoreBuffer: 0 of 1000 scores, percentile 90>
+    """
+    from gym_wrappers_plus.envs.recipes import find_spec
+
+    if not (isinstance(wrapper, type) and issubclass(wrapper, gym.Wrapper)):
+        raise TypeError(
+            f"register needs wrapper to be a wrapper class, such as gwp.RankedReward, got {wrapper!r}"
+        )
+    is_ours = wrapper.__module__.startswith("gym_wrappers_plus.wrappers.")  # by name, the spec fits in JSON
+    spec = _wrapped(id, base=base, wrapper=wrapper.__name__ if is_ours else wrapper, **defaults)
+    spec.nondeterministic = find_spec(base).nondeterministic
+    if gym.registry.setdefault(id, spec) != spec:
+        raise ValueError(f"register needs a new ID, but {id} is already registered as something else")
+
+
+def _id(id: str, recipe: str, vector_recipe: str | None, **defaults: Any) -> EnvSpec:
+    return EnvSpec(
+        id,
+        entry_point=f"gym_wrappers_plus.envs.{recipe}",
+        vector_entry_point=vector_recipe and f"gym_wrappers_plus.envs.{vector_recipe}",
+        kwargs=defaults,
+    )
+
+
+def _wrapped(id: str, **defaults: Any) -> EnvSpec:
+    return _id(id, "recipes:wrapped", "recipes:wrapped_vector", **defaults)
+
+
+def _atari(id: str, recipe: str, game: str) -> EnvSpec:
+    return _id(id, f"atari.recipes:{recipe}", f"atari.recipes:{recipe}_vector", game=game)

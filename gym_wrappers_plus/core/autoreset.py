@@ -82,7 +82,7 @@ def put_final_observations(infos: Infos, ended: Mask, observations: Iterable[Any
     put_info(infos, "final_obs", column, ended)
 
 
-def put_info(infos: Infos, key: str, values: NDArray[Any], present: Mask) -> None:
+def put_info(infos: Infos, key: str, values: NDArray[Any] | Infos, present: Mask) -> None:
     """Add a column to vector infos, with Gymnasium's mask of the envs that it holds for."""
     infos[key] = values
     infos[f"_{key}"] = present.copy()

@@ -55,6 +55,13 @@ def check_space(owner: str, role: str, space: Space[Any], kind: type[SpaceT]) ->
     return space
 
 
+def check_option(owner: str, options: dict[str, Any] | None, name: str) -> Any:
+    """Return the one `reset` option that an env knows, or None."""
+    if options and options.keys() - {name, "reset_mask"}:
+        raise ValueError(f"{owner} knows only the reset option {name!r}, got {list(options)}")
+    return options.get(name) if options else None
+
+
 def _bounds(low: float, high: float) -> str:
     if high < math.inf:
         return f" from {low:,} to {high:,}"

@@ -11,11 +11,16 @@ from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.layers import layers
 
 
+def check_seed(seed: object) -> int | None:
+    """Return a seed as the Python int that Gymnasium insists on."""
+    return None if seed is None else check_int("reset", "seed", seed, 0)
+
+
 def stream_seed(seed: int | None, name: str) -> int:
     """Derive the 63-bit seed of the stream called `name`. Without a seed it comes from the system."""
     if seed is None:
         return secrets.randbits(63)
-    key = f"{name}:{check_int('reset', 'seed', seed, 0)}".encode()
+    key = f"{name}:{check_seed(seed)}".encode()
     return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) >> 1
 
 
@@ -39,4 +44,4 @@ def env_seeds(seed: int | Sequence[int | None] | None, num_envs: int) -> list[in
         return list(range(first, first + num_envs))
     if len(seed) != num_envs:
         raise ValueError(f"reset needs one seed or a list of {num_envs}, got {len(seed)}")
-    return [None if each is None else check_int("reset", "seed", each, 0) for each in seed]
+    return [check_seed(each) for each in seed]

@@ -26,7 +26,7 @@ class AttributeAccess:
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method, or read an attribute. A method of a batched layer runs once, for all envs."""
-        layer, is_own = _find(self, _SINGLE_NAMES.get(name, name))
+        layer, is_own = find_layer(self, _SINGLE_NAMES.get(name, name))
         if not is_own:
             return tuple(layer.call(name, *args, **kwargs))
         value = getattr(layer, _SINGLE_NAMES.get(name, name))
@@ -40,9 +40,17 @@ class AttributeAccess:
         """Read an attribute."""
         return self.call(name)
 
+    def has_attr(self, name: str) -> bool:
+        """Tell whether some layer has an attribute. Asking a worker process for a missing one would end it."""
+        try:
+            layer, is_own = find_layer(self, name)
+        except AttributeError:
+            return False
+        return is_own or all(layer.call("has_wrapper_attr", name))
+
     def set_attr(self, name: str, values: Any) -> None:
         """Set an attribute to one value, or to a list with a value for each env."""
-        layer, is_own = _find(self, name)
+        layer, is_own = find_layer(self, name)
         if not is_own:
             layer.set_attr(name, values)
         elif not isinstance(values, list | tuple):
@@ -53,7 +61,7 @@ class AttributeAccess:
             raise ValueError(f"{type(layer).__name__} has one {name} for all its envs, got {values!r}")
 
 
-def _find(env: Any, name: str) -> tuple[Any, bool]:
+def find_layer(env: Any, name: str) -> tuple[Any, bool]:
     """Return the first layer that has `name` as its own, or else the vector env that can ask its sub-envs."""
     *wrappers, base = layers(env)
     for wrapper in wrappers:

@@ -1,5 +1,13 @@
-"""The batched forms of the wrappers, under the names of their single forms."""
+"""The batched forms of the wrappers, under the names of their single forms, and the multi-core vector env."""
 
-from gym_wrappers_plus.wrappers.track_score import VectorTrackScore as TrackScore
+import importlib
+from typing import Any
 
-__all__ = ["TrackScore"]
+import gym_wrappers_plus
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_") or name not in gym_wrappers_plus.__all__:
+        raise AttributeError(name)
+    module = importlib.import_module(getattr(gym_wrappers_plus, name).__module__)
+    return getattr(module, f"Vector{name}")

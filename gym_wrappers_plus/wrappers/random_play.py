@@ -1,0 +1,93 @@
+"""The returns of random legal play, which warm up a score buffer."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from gym_wrappers_plus.core.actions import find_mask, sample_legal
+from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer
+
+MAX_EPISODE_STEPS = 250_000
+ENDLESS = (
+    f"RankedReward's warm-up episode has not ended after {MAX_EPISODE_STEPS:,} steps: "
+    "put a TimeLimit inside the wrapper"
+)
+
+
+def random_returns(env: gym.Env[Any, Any], episodes: int, seed: int) -> list[float]:
+    """Play `episodes` episodes, off the screen."""
+    space = _private_copy(env.action_space, seed)
+    base = env.unwrapped
+    on_screen = base.render_mode == "human"
+    try:
+        if on_screen:
+            base.render_mode = None
+        return [_play(env, space, None if episode else seed) for episode in range(episodes)]
+    finally:
+        if on_screen:
+            base.render_mode = "human"
+
+
+def _play(env: gym.Env[Any, Any], space: gym.Space[Any], seed: int | None) -> float:
+    observation, info = env.reset(seed=seed)
+    total = 0.0
+    for _ in range(MAX_EPISODE_STEPS):
+        action = sample_legal(space, find_mask(env, observation, info))
+        observation, reward, terminated, truncated, info = env.step(action)
+        total += float(reward)
+        if terminated or truncated:
+            return total
+    raise RuntimeError(ENDLESS)
+
+
+def vector_random_returns(inner: AnyVectorEnv, episodes: int, seed: int) -> list[float]:
+    """Play `episodes` episodes. Each env has a fixed share, since the first to finish would be the shortest."""
+    env = VectorLayer(inner)  # for its `call` and its partial resets, whatever `inner` is
+    n, space = env.num_envs, _private_copy(env.single_action_space, seed)
+    owed = (episodes + np.arange(n)[::-1]) // n
+    totals, returns, steps = np.zeros(n), [], 0
+    observations, infos = env.reset(seed=seed)
+    masks = _masks(env, observations, infos)
+    while owed.any():
+        actions = concatenate(
+            space, [sample_legal(space, mask) for mask in masks], create_empty_array(space, n)
+        )
+        observations, rewards, terminated, truncated, infos = env.step(actions)
+        masks = _masks(env, observations, infos)
+        totals += rewards
+        ended = terminated | truncated
+        counted = ended & (owed > 0)
+        returns += totals[counted].tolist()
+        owed -= counted
+        totals[ended] = 0.0
+        if env.autoreset_mode is AutoresetMode.DISABLED and ended.any():
+            fresh = _masks(env, *env.reset(options={"reset_mask": ended}))
+            masks = [
+                new if restarted else old for old, new, restarted in zip(masks, fresh, ended, strict=True)
+            ]
+        steps = 0 if counted.any() else steps + 1
+        if steps == MAX_EPISODE_STEPS:
+            raise RuntimeError(ENDLESS)
+    return returns
+
+
+def _masks(env: VectorLayer, observations: Any, infos: dict[str, Any]) -> list[Any]:
+    masks = find_mask(env, observations, infos)
+    if masks is not None:
+        return list(masks)
+    return (
+        list(map(np.asarray, env.call("action_masks")))
+        if env.has_attr("action_masks")
+        else [None] * env.num_envs
+    )
+
+
+def _private_copy(space: gym.Space[Any], seed: int) -> gym.Space[Any]:
+    """The user may have seeded the env's own space."""
+    space = copy.deepcopy(space)
+    space.seed(seed)
+    return space

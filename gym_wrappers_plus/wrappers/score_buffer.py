@@ -1,0 +1,111 @@
+"""The recent scores that a reward is ranked against."""
+
+import math
+from array import array
+from bisect import bisect_left, insort
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_wrappers_plus.core.checks import check_float, check_int
+
+MAX_CAPACITY = 1_000_000
+
+
+class ScoreBuffer:
+    """The last `capacity` scores, first in, first out, and their `percentile` as `np.percentile` gives it.
+
+    >>> buffer = ScoreBuffer(capacity=3, percentile=75)
+    >>> buffer.extend([9, 1, 2, 4])
+    >>> buffer.scores, buffer.threshold
+    (array([1., 2., 4.]), 3.0)
+    """
+
+    def __init__(self, capacity: int = 1000, percentile: float = 75) -> None:
+        self.capacity = check_int("ScoreBuffer", "capacity", capacity, 1, MAX_CAPACITY)
+        self.percentile = check_float("ScoreBuffer", "percentile", percentile, 0, 100)
+        # `array` inserts in place, as a list does, and converts to NumPy and to bytes in one copy.
+        self._by_age = array("d")
+        self._by_value = array("d")
+
+    def add(self, score: float) -> None:
+        """Add a score, dropping the oldest if the buffer is full."""
+        score = check_score(score)
+        if len(self._by_age) == self.capacity:
+            del self._by_value[bisect_left(self._by_value, self._by_age.pop(0))]
+        self._by_age.append(score)
+        insort(self._by_value, score)
+
+    def extend(self, scores: ArrayLike) -> None:
+        """Add scores in order: all of them or, if one is not finite, none."""
+        new = check_scores(scores)
+        if len(new) < 4 + len(self._by_age) // 256:  # up to here, inserting beats sorting afresh
+            for score in new.tolist():
+                self.add(score)
+        else:
+            self._by_age.frombytes(new[-self.capacity :].tobytes())
+            del self._by_age[: -self.capacity]
+            self._by_value = array("d", np.sort(np.frombuffer(self._by_age)).tobytes())
+
+    @property
+    def threshold(self) -> float:
+        """The percentile of the scores."""
+        if not self._by_value:
+            raise ValueError(
+                "ScoreBuffer is empty, so it has no threshold: add scores before ranking against it"
+            )
+        position = (len(self._by_value) - 1) * (self.percentile / 100)
+        below, above, share = self._by_value[int(position)], self._by_value[math.ceil(position)], position % 1
+        # From the nearer end, as NumPy does: the last bit decides what is a tie.
+        return below + (above - below) * share if share < 0.5 else above - (above - below) * (1 - share)
+
+    @property
+    def scores(self) -> NDArray[np.float64]:
+        """A copy of the scores, oldest first."""
+        return np.array(self._by_age, np.float64)
+
+    def get_state(self) -> dict[str, Any]:
+        """Return the scores as plain data."""
+        return {"scores": self._by_age.tolist()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Replace the scores by those of `get_state`. A smaller buffer keeps the newest."""
+        scores = check_scores(state["scores"])
+        self.restore((b"", b""))
+        self.extend(scores)
+
+    def snapshot(self) -> tuple[bytes, bytes]:
+        """Return the contents in the form that is quickest to `restore`, for tree search."""
+        return self._by_age.tobytes(), self._by_value.tobytes()
+
+    def restore(self, snapshot: tuple[bytes, bytes]) -> None:
+        """Go back to a `snapshot`."""
+        self._by_age, self._by_value = array("d", snapshot[0]), array("d", snapshot[1])
+
+    def __len__(self) -> int:
+        return len(self._by_age)
+
+    def __eq__(self, other: object) -> bool:
+        # By content, since Gymnasium compares deep copies when it rebuilds an env from its spec.
+        return isinstance(other, ScoreBuffer) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"<ScoreBuffer: {len(self)} of {self.capacity} scores, percentile {self.percentile:g}>"
+
+
+def check_score(score: float) -> float:
+    """Return a score as a float. A NaN would break the order of all the others."""
+    if not math.isfinite(score):
+        raise ValueError(f"A score must be finite to be ranked, got {score!r}")
+    return float(score)
+
+
+def check_scores(scores: ArrayLike) -> NDArray[np.float64]:
+    """Return scores as a flat array."""
+    values = np.asarray(scores, np.float64)
+    if values.ndim != 1:
+        raise ValueError(f"ScoreBuffer needs a flat sequence of scores, got shape {values.shape}")
+    if len(values):
+        check_score(values.item(np.isfinite(values).argmin()))
+    return values
