@@ -1,0 +1,33 @@
+"""`gwp check`."""
+
+from typing import Annotated
+
+import typer
+
+from gym_wrappers_plus.cli.output import AsJson, progress_bar, show
+from gym_wrappers_plus.registry import specs
+
+
+def check(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="The IDs to check.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Check every ID of the package.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run the conformance test: both check_envs, the spec, replay, copies, make_vec, workers and rewinding."""
+    if bool(ids) == every:
+        raise ValueError("check needs either an ID or --all")
+    import gymnasium as gym
+
+    from gym_wrappers_plus.integrations import conformance
+
+    for id in ids or ():
+        gym.make(id).close()  # a wrong ID is one mistake, not a failure of every check
+    chosen = ids or [spec.id for spec in specs()]
+    with progress_bar() as bar:
+        results = {id: conformance.failures(id) for id in bar.track(chosen, description="checking")}
+    failed = {f"{id} {name}": problem for id, found in results.items() for name, problem in found.items()}
+    n_failed = sum(map(bool, results.values()))
+    names = ", ".join(each.__name__ for each in conformance.CHECKS)
+    show({"checks": names, "passed": len(results) - n_failed, "failed": n_failed} | failed, as_json)
+    if failed:
+        raise typer.Exit(1)

@@ -1,0 +1,39 @@
+"""`gwp play`."""
+
+from typing import Annotated, Any
+
+import gymnasium as gym
+import typer
+from rich.console import Console
+from rich.text import Text
+
+
+def play(
+    opponent: Annotated[str, typer.Option(help="random, greedy or minimax.")] = "minimax",
+    depth: Annotated[int, typer.Option(help="How many plies minimax looks ahead.")] = 4,
+    first: Annotated[str, typer.Option(help="agent (you), opponent or random.")] = "agent",
+    seed: Annotated[int | None, typer.Option(min=0, help="Seeds the opponent.")] = None,
+) -> None:
+    """Play Connect Four in the terminal."""
+    env = gym.make("Connect4-v0", opponent=opponent, depth=depth, first=first, render_mode="ansi")
+    _, info = env.reset(seed=seed)
+    reward, over = 0.0, False
+    print("You are X. Type a column, or q to quit.")
+    while not over:
+        _show_board(env)
+        legal = [str(column) for column in info["action_mask"].nonzero()[0]]
+        while (answer := typer.prompt("Column").strip().lower()) not in legal:
+            if answer == "q":
+                return
+            print(f"Choose from {' '.join(legal)}.")
+        _, paid, over, _, info = env.step(int(answer))
+        reward = float(paid)
+    _show_board(env)
+    print("You win." if reward > 0 else "You lose." if reward < 0 else "A draw.")
+
+
+def _show_board(env: gym.Env[Any, Any]) -> None:
+    board = Text(f"\n{env.render()}")
+    board.highlight_words("X", "bold yellow")
+    board.highlight_words("O", "bold red")
+    Console().print(board)

@@ -1,0 +1,189 @@
+"""The conformance test: what every ID must do to work with Gymnasium, SB3 and the rest of this package."""
+
+import copy
+import functools
+import importlib.util
+import pickle
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils.env_checker import check_env, data_equivalence
+from gymnasium.vector import AutoresetMode
+
+from gym_wrappers_plus.core.actions import find_mask, sample_legal
+from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
+from gym_wrappers_plus.envs.recipes import make_vector
+from gym_wrappers_plus.wrappers.check_rewind import check_rewind
+
+EPISODES, STEPS = 3, 60  # an episode that lasts longer is cut
+WRAPPED_WARNING = "is different from the unwrapped version"
+
+
+class ConformanceError(AssertionError):
+    """An ID broke a promise."""
+
+
+def gymnasium_checker(id: str) -> None:
+    """Gymnasium's `check_env` passes, with no warning of our making."""
+    _check_quietly(id, check_env)
+
+
+def sb3_checker(id: str) -> None:
+    """SB3's `check_env` passes, with no warning of our making."""
+    from stable_baselines3.common.env_checker import check_env as check_sb3_env
+
+    _check_quietly(id, check_sb3_env)
+
+
+def spec_round_trip(id: str) -> None:
+    """The spec survives JSON, and rebuilds an env that plays the same episodes."""
+    with gym.make(id) as env:
+        assert env.spec is not None
+        spec = EnvSpec.from_json(env.spec.to_json())
+        with gym.make(spec) as rebuilt:
+            _require(spec == env.spec == rebuilt.spec, "the spec changed on its way through JSON")
+            _require_same(_play(env), _play(rebuilt), "an env rebuilt from its spec played other episodes")
+
+
+def replay(id: str) -> None:
+    """A seed fixes several episodes, on a used env too, and every observation lies in the space."""
+    with gym.make(id) as env:
+        _play(env, seed=1)
+        twin = copy.deepcopy(env)  # with the same learnt state
+        env.reset()
+        results = _play(env)
+        _require_same(results, _play(twin), "the same seed and actions gave other episodes")
+        for observation, *_ in results:
+            _require(
+                observation in env.observation_space, f"{observation!r} is not in {env.observation_space}"
+            )
+        twin.close()
+
+
+def copies(id: str) -> None:
+    """`pickle` and `deepcopy` keep the game in progress."""
+    with gym.make(id) as env:
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        observation, _, terminated, truncated, info = env.step(env.action_space.sample())
+        if terminated or truncated:
+            observation, info = env.reset()
+        twins = copy.deepcopy(env), pickle.loads(pickle.dumps(env))
+        expected = list(_finish(env, observation, info))
+        for twin in twins:
+            with twin:
+                _require_same(
+                    list(_finish(twin, observation, info)), expected, "a copy lost the game in progress"
+                )
+
+
+def vector_env(id: str) -> None:
+    """`make_vec` plays the games of "sync"."""
+    mode = AutoresetMode.SAME_STEP
+    with (
+        closing(make_vector(id, 2, autoreset_mode=mode)) as fastest,
+        closing(make_vector(id, 2, autoreset_mode=mode, vectorization_mode="sync")) as plain,
+    ):
+        _require(
+            fastest.observation_space == plain.observation_space, "make_vec has another observation space"
+        )
+        _require_same(_play_vector(fastest), _play_vector(plain), 'make_vec played other games than "sync"')
+
+
+def spawned_worker(id: str) -> None:
+    """A fresh process can make the ID, and plays the same games."""
+    make = functools.partial(gym.make, id if ":" in id else f"gym_wrappers_plus:{id}")
+    with (
+        closing(gym.vector.AsyncVectorEnv([make], context="spawn")) as spawned,
+        closing(gym.vector.SyncVectorEnv([make])) as here,
+    ):
+        _require_same(_play_vector(spawned), _play_vector(here), "a spawned worker played other games")
+
+
+def rewind(id: str) -> None:
+    """`Rewindable` replays exactly."""
+    with gym.make(id) as env:
+        check_rewind(env)
+
+
+CHECKS: tuple[Callable[[str], None], ...] = (
+    gymnasium_checker,
+    *([sb3_checker] if importlib.util.find_spec("stable_baselines3") else []),
+    spec_round_trip,
+    replay,
+    copies,
+    vector_env,
+    spawned_worker,
+    rewind,
+)
+
+
+def failures(id: str) -> dict[str, str]:
+    """Run every check on an ID; return what went wrong, by check."""
+    found = {}
+    for check in CHECKS:
+        try:
+            check(id)
+        except Exception as error:
+            found[check.__name__] = f"{type(error).__name__}: {error}"
+    return found
+
+
+def _check_quietly(id: str, checker: Callable[[gym.Env[Any, Any]], None]) -> None:
+    with gym.make(id) as env:
+        messages = {message for message in _warnings(checker, env) if WRAPPED_WARNING not in message}
+        if messages and not type(env.unwrapped).__module__.startswith("gym_wrappers_plus."):
+            messages -= _warnings(checker, env.unwrapped)
+    _require(not messages, f"warnings: {sorted(messages)}")
+
+
+def _warnings(checker: Callable[[gym.Env[Any, Any]], None], env: gym.Env[Any, Any]) -> set[str]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", UserWarning)
+        checker(env)
+    return {str(warning.message) for warning in caught}
+
+
+def _play(env: gym.Env[Any, Any], seed: int = 0) -> list[tuple[Any, ...]]:
+    env.action_space.seed(seed)
+    results: list[tuple[Any, ...]] = []
+    for episode in range(EPISODES):
+        observation, info = env.reset(seed=None if episode else seed)
+        results += [(observation, info), *_finish(env, observation, info)]
+    return results
+
+
+def _finish(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
+    for _ in range(STEPS):
+        result = env.step(sample_legal(env.action_space, find_mask(env, observation, info)))
+        yield result
+        observation, _, terminated, truncated, info = result
+        if terminated or truncated:
+            return
+
+
+def _play_vector(env: AnyVectorEnv) -> list[Any]:
+    """Rewards are left out: under ranking, they depend on whether the envs share a buffer. Scores do not."""
+    env.action_space.seed(0)
+    results = [env.reset(seed=0)[0]]
+    for _ in range(STEPS):
+        observations, rewards, terminated, truncated, infos = env.step(env.action_space.sample())
+        results.append(
+            (observations, np.asarray(infos.get("score", rewards), np.float64), terminated, truncated)
+        )
+    return results
+
+
+def _require_same(results: list[Any], expected: list[Any], problem: str) -> None:
+    _require(data_equivalence(results, expected, exact=True), problem)
+
+
+def _require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise ConformanceError(problem)
