@@ -11,6 +11,7 @@ class FlatWriter:
     """Writes values of a space in the layout of `gymnasium.spaces.flatten`."""
 
     def __init__(self, owner: str, role: str, space: Space[Any]) -> None:
+        flat: Space[Any]
         try:
             flat = spaces.flatten_space(space)
         except NotImplementedError:

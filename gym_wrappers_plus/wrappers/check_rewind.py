@@ -62,7 +62,7 @@ class _Player:
             results = dict(zip(("observation", "info"), self._env.reset(seed=seed), strict=True))
         else:
             results = dict(zip(_RESULTS, self._env.step(copy_output(action)), strict=True))
-        self.latest = copy_output(results)
+        self.latest = {name: copy_output(result) for name, result in results.items()}
         return self.latest
 
     def play(self, steps: int) -> _Trace:
@@ -97,7 +97,9 @@ def _differences(path: str, before: Any, after: Any) -> Iterator[tuple[str, Any,
             yield from _differences(f"{path}[{i}]", *pair)
     elif type(before) is not type(after) or isinstance(before, dict | tuple | list):
         yield path, before, after
-    elif type(before).__eq__ is not object.__eq__:  # else the two can only be told apart by address
+    elif any(
+        "__eq__" in vars(base) for base in type(before).__mro__[:-1]
+    ):  # else the two can only be told apart by address
         has_floats = np.asarray(before).dtype.kind == "f"
         if not np.array_equal(before, after, equal_nan=has_floats):
             yield path, before, after

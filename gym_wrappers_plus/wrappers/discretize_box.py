@@ -40,6 +40,7 @@ class _Grid:
             for low, high, n in zip(box.low.ravel().tolist(), box.high.ravel().tolist(), counts, strict=True)
         ]
         self.bins = np.array(counts)
+        self._unsigned_bins = self.bins.astype(np.uint64)
         self._values = np.concatenate(self.axes)
         self._starts = self.bins.cumsum() - self.bins
         self.dtype, self.is_flat = box.dtype, len(box.shape) == 1
@@ -59,7 +60,7 @@ class _Grid:
         if digits.shape == (*batch, len(self.bins)) and digits.dtype.kind in "iu":
             digits = digits.astype(np.int64, copy=False)
             # A negative digit turns huge, so one comparison does.
-            if not np.count_nonzero(digits.view(np.uint64) >= self.bins.view(np.uint64)):
+            if not np.count_nonzero(digits.view(np.uint64) >= self._unsigned_bins):
                 return self._look_up(digits)
         raise ValueError(
             f"{NAME} needs integers in shape {(*batch, len(self.bins))}, from 0 to below {self.bins.tolist()}, "
@@ -67,7 +68,8 @@ class _Grid:
         )
 
     def _look_up(self, digits: NDArray[np.int64]) -> NDArray[Any]:
-        return self._values.take(digits + self._starts).reshape(digits.shape[:-1] + self.box.shape)
+        values: NDArray[Any] = self._values.take(digits + self._starts)
+        return values.reshape(digits.shape[:-1] + self.box.shape)
 
 
 def _check_bins(bins: ArrayLike, box: Box) -> list[int]:
@@ -85,9 +87,9 @@ def _check_bins(bins: ArrayLike, box: Box) -> list[int]:
 def _spread(low: float, high: float, n: int) -> NDArray[Any]:
     """Return `n` even steps from `low` to `high`, both exact. Integers go to the nearest."""
     if isinstance(low, int):
-        return low + (np.arange(n).astype(object) * 2 * (high - low) + n - 1) // (2 * (n - 1))
+        return np.array([low + (2 * i * (high - low) + n - 1) // (2 * (n - 1)) for i in range(n)], object)
     shares = np.arange(n) / (n - 1)
-    return np.clip(low * shares[::-1] + high * shares, low, high)  # `high - low` could overflow
+    return np.asarray(low * shares[::-1] + high * shares).clip(low, high)  # `high - low` could overflow
 
 
 class DiscretizeBox(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):

@@ -16,6 +16,7 @@ from gym_wrappers_plus.core.flat_writer import FlatWriter
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, VectorSeed, VectorStep
 
 MAX_VALUES = 2**28  # in one env's history
+_LARGE_FRAME = 256  # values
 _PADDINGS = ("zero", "reset", "zero_after")
 
 
@@ -111,9 +112,10 @@ class _Window:
         low, high = (np.tile(bound, self.length).reshape(shape) for bound in (frames.low, frames.high))
         self.space = Box(low, high, dtype=frames.dtype.type)
 
-        self.tape = np.zeros(
-            (*batch, 2 * self.length + (32 if size < 256 and not batch else 0), size), frames.dtype
-        )
+        if size < _LARGE_FRAME:  # with room to spare, so that rewinding is rare
+            self.tape = np.zeros((*batch, 2 * self.length + (0 if batch else 32), size), frames.dtype)
+        else:  # stored time first, so that NumPy sees no overlap when rewinding and needs no third copy
+            self.tape = np.moveaxis(np.zeros((2 * self.length, *batch, size), frames.dtype), 0, -2)
         self.end = self.length  # the window is tape[..., end - length : end, :]
         self.counts = np.zeros(batch, np.int64)  # of real frames; kept only under "zero_after"
 

@@ -1,6 +1,5 @@
 """Actions in [-1, 1], scaled rewards and standardised observations (rlkit's NormalizedBoxEnv)."""
 
-import math
 from typing import Any, ClassVar, SupportsFloat
 
 import gymnasium as gym
@@ -12,12 +11,38 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus.core.autoreset import Infos, final_observations, put_final_observations
 from gym_wrappers_plus.core.checks import check_bool, check_float, check_space
+from gym_wrappers_plus.core.jit import kernel
 from gym_wrappers_plus.core.learned import Learner
 from gym_wrappers_plus.core.score import ScoreKeeper, report_score
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, VectorSeed, VectorStep
 
 NAME = "NormalizeBox"
 Floats = NDArray[np.float64]
+_KERNEL_DTYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.uint8)))  # others go through float64
+
+
+@kernel
+def _stretch(actions: NDArray[Any], bounds: Floats, out: NDArray[Any]) -> bool:
+    """Map rows of actions, laid end to end, from [-1, 1] to the bounds. Tell whether all were numbers."""
+    size = bounds.shape[1]
+    for start in range(0, len(actions), size):
+        for i in range(size):
+            action, low, high = np.float64(actions[start + i]), bounds[0, i], bounds[1, i]
+            if np.isnan(action):
+                return False
+            share = (min(max(action, -1.0), 1.0) + 1.0) / 2.0
+            out[start + i] = min(max(low * (1.0 - share) + high * share, low), high)  # exact at both ends
+    return True
+
+
+@kernel
+def _standardize(observations: NDArray[Any], statistics: Floats, out: NDArray[np.float32]) -> None:
+    """Standardise rows of observations, laid end to end."""
+    mean, gain = statistics[0], statistics[2]
+    for start in range(0, len(observations), len(mean)):
+        row, target = observations[start : start + len(mean)], out[start : start + len(mean)]
+        for i in range(len(mean)):
+            target[i] = (row[i] - mean[i]) * gain[i]
 
 
 class _ActionMap:
@@ -26,27 +51,27 @@ class _ActionMap:
     def __init__(self, space: gym.Space[Any], batch: tuple[int, ...]) -> None:
         box = check_space(NAME, "action", space, Box)
         self._dtype, self._shape = box.dtype, batch + box.shape
+        self._is_native = box.dtype in (np.float32, np.float64)
         self._rounds = not np.issubdtype(box.dtype, np.floating)
-        # A copy for each env: NumPy is slow to broadcast over a short last axis.
-        self._low, self._high = (np.full(self._shape, bound, np.float64) for bound in (box.low, box.high))
-        if not box.is_bounded() or (self._rounds and np.abs([self._low, self._high]).max() > 2**53):
+        self._bounds = np.array([box.low.ravel(), box.high.ravel()], np.float64)
+        if not (box.is_bounded() and box.low.size) or (self._rounds and np.abs(self._bounds).max() > 2**53):
             raise ValueError(
                 f"{NAME} needs an action space with finite bounds (integers up to 2**53), got {box}"
             )
-        self._centre = self._high / 2 + self._low / 2
-        self._radius = np.where(self._high > self._low, self._high / 2 - self._low / 2, 1.0)  # inf * 0 is NaN
         self.space = Box(-1, 1, box.shape, np.float64 if box.dtype == np.float64 else np.float32)
 
-    def __call__(self, action: ArrayLike) -> NDArray[Any]:
-        point = np.array(action, np.float64)
-        if point.shape != self._shape:
+    def apply(self, action: ArrayLike) -> NDArray[Any]:
+        given = np.asarray(action)
+        if given.shape != self._shape:
             raise ValueError(f"{NAME} needs an action of shape {self._shape}, got {action!r}")
-        point *= self._radius
-        point += self._centre
-        np.minimum(np.maximum(point, self._low, out=point), self._high, out=point)
-        if math.isnan(np.vdot(point, point)):
+        if given.dtype not in _KERNEL_DTYPES:
+            given = given.astype(np.float64)
+        point = np.empty(self._shape, self._dtype if self._is_native else np.float64)
+        if not _stretch(given.ravel(), self._bounds, point.ravel()):
             raise ValueError(f"{NAME} needs an action without NaN, got {action!r}")
-        return (np.rint(point, out=point) if self._rounds else point).astype(self._dtype, copy=False)
+        if self._is_native:
+            return point
+        return (np.rint(point, out=point) if self._rounds else point).astype(self._dtype)
 
 
 class _Normalizing(Learner):
@@ -66,25 +91,24 @@ class _Normalizing(Learner):
         self.reward_scale = check_float(NAME, "reward_scale", reward_scale)
         is_given = obs_mean is not None or obs_std is not None
         self.normalize_obs = check_bool(NAME, "normalize_obs", normalize_obs) or is_given
-        self._statistics: tuple[Floats, Floats, Floats] | None = None  # mean, deviation, divisor
+        self._statistics: Floats | None = None  # three flat rows: mean, deviation, gain
         if not self.normalize_obs:
             return observation_space
         self._raw_space = check_space(NAME, "observation", observation_space, Box)
+        self._shape = self._raw_space.shape
         if is_given:
             self._set_statistics(0.0 if obs_mean is None else obs_mean, 1.0 if obs_std is None else obs_std)
-        return Box(
-            -np.inf, np.inf, self._raw_space.shape, np.float32
-        )  # it has to hold for any later statistics
+        return Box(-np.inf, np.inf, self._shape, np.float32)  # it has to hold for any later statistics
 
     @property
     def obs_mean(self) -> Floats | None:
         """The mean that is subtracted, or None until there is one."""
-        return None if self._statistics is None else self._statistics[0].copy()
+        return None if self._statistics is None else self._statistics[0].reshape(self._shape).copy()
 
     @property
     def obs_std(self) -> Floats | None:
         """The deviation that is divided by, or None until there is one."""
-        return None if self._statistics is None else self._statistics[1].copy()
+        return None if self._statistics is None else self._statistics[1].reshape(self._shape).copy()
 
     def estimate_obs_stats(self, batch: ArrayLike, override: bool = False) -> None:
         """Set the mean and the deviation from raw observations. Replacing earlier ones takes `override`."""
@@ -92,7 +116,7 @@ class _Normalizing(Learner):
             raise ValueError(f"{NAME} needs normalize_obs=True to apply estimated statistics")
         if self._statistics is not None and not check_bool(NAME, "override", override):
             raise ValueError(f"{NAME} already has statistics; pass override=True to replace them")
-        rows, shape = _finite("the batch", batch), self._raw_space.shape
+        rows, shape = _finite("the batch", batch), self._shape
         if rows.ndim <= len(shape) or rows.shape[rows.ndim - len(shape) :] != shape or not rows.size:
             raise ValueError(f"{NAME} needs a batch of observations of shape {shape}, got shape {rows.shape}")
         rows = rows.reshape(-1, *shape)
@@ -100,9 +124,7 @@ class _Normalizing(Learner):
         self._set_statistics(rows[0] + shifted.mean(axis=0), shifted.std(axis=0))
 
     def get_layer_learned(self) -> dict[str, Any]:
-        if self._statistics is None:
-            return {"obs_mean": None, "obs_std": None}
-        return {"obs_mean": self._statistics[0].tolist(), "obs_std": self._statistics[1].tolist()}
+        return {"obs_mean": np.asarray(self.obs_mean).tolist(), "obs_std": np.asarray(self.obs_std).tolist()}
 
     def set_layer_learned(self, data: dict[str, Any]) -> None:
         if data["obs_mean"] is None and data["obs_std"] is None:
@@ -117,25 +139,30 @@ class _Normalizing(Learner):
         if (std < 0).any():
             raise ValueError(f"{NAME} needs obs_std to be at least 0, got {obs_std!r}")
         dtype = self._raw_space.dtype
-        rounding = np.finfo(dtype if np.issubdtype(dtype, np.floating) else np.float64).eps * np.abs(mean)
-        self._statistics = mean, std, np.where(std > rounding, std, 1.0)  # a constant feature is only centred
+        epsilon = np.finfo(dtype if np.issubdtype(dtype, np.floating) else np.float64).eps
+        varies = std > np.maximum(epsilon * np.abs(mean), np.finfo(np.float64).tiny)
+        self._statistics = np.array([mean, std, 1 / np.where(varies, std, 1.0)])  # a constant is only centred
 
     def _statistic(self, name: str, value: ArrayLike) -> Floats:
-        array, shape = _finite(name, value), self._raw_space.shape
+        array, shape = _finite(name, value), self._shape
         if array.shape not in ((), shape):
             raise ValueError(
                 f"{NAME} needs {name} to be one number or of shape {shape}, got shape {array.shape}"
             )
-        return np.full(shape, array)
+        return np.full(shape, array).ravel()
 
     def _normalize(self, observations: Any) -> Any:
         if self._statistics is None:
             return np.array(observations, np.float32) if self.normalize_obs else observations
-        mean, _, divisor = self._statistics
-        scaled = np.array(observations, np.float64)
-        scaled -= mean
-        scaled /= divisor
-        return scaled.astype(np.float32)
+        raw = np.asarray(observations)
+        shape = raw.shape
+        if shape != self._shape and shape[len(shape) - len(self._shape) :] != self._shape:
+            raise ValueError(f"{NAME} needs observations of shape {self._shape}, got shape {shape}")
+        if raw.dtype not in _KERNEL_DTYPES:
+            raw = raw.astype(np.float64)
+        scaled = np.empty(shape, np.float32)
+        _standardize(raw.ravel(), self._statistics, scaled.ravel())
+        return scaled
 
 
 def _finite(name: str, value: ArrayLike) -> Floats:
@@ -187,7 +214,7 @@ class NormalizeBox(_Normalizing, gym.Wrapper[Any, Any, Any, Any], RecordConstruc
 
     def action(self, action: ArrayLike) -> NDArray[Any]:
         """Return the point of the env's Box that `action` stands for."""
-        return self._map(action)
+        return self._map.apply(action)
 
     def observation(self, observation: Any) -> Any:
         """Return a raw observation as the agent sees it."""
@@ -201,7 +228,7 @@ class NormalizeBox(_Normalizing, gym.Wrapper[Any, Any, Any, Any], RecordConstruc
         return self._normalize(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
-        observation, reward, terminated, truncated, info = self.env.step(self._map(action))
+        observation, reward, terminated, truncated, info = self.env.step(self._map.apply(action))
         if self.reward_scale != 1.0:
             self._score += float(reward)
             report_score(info, self._score, bool(terminated or truncated))
@@ -216,11 +243,11 @@ class NormalizeBox(_Normalizing, gym.Wrapper[Any, Any, Any, Any], RecordConstruc
         """Restore what `get_layer_state` returned."""
         self._score = state
 
-    def get_learned_state(self) -> tuple[Floats, Floats, Floats] | None:
+    def get_learned_state(self) -> Floats | None:
         """Return the statistics, which are replaced but never changed, for `Rewindable`."""
         return self._statistics
 
-    def set_learned_state(self, state: tuple[Floats, Floats, Floats] | None) -> None:
+    def set_learned_state(self, state: Floats | None) -> None:
         """Restore what `get_learned_state` returned."""
         self._statistics = state
 
@@ -254,7 +281,7 @@ class VectorNormalizeBox(_Normalizing, VectorLayer):
         return self._normalize(observations), infos
 
     def step(self, actions: Any) -> VectorStep:
-        observations, rewards, terminated, truncated, infos = self.env.step(self._map(actions))
+        observations, rewards, terminated, truncated, infos = self.env.step(self._map.apply(actions))
         if self.reward_scale != 1.0:
             self._scores.step(infos, rewards, self.episodes.step(terminated, truncated))
             rewards = np.multiply(rewards, self.reward_scale, dtype=np.float64)

@@ -125,12 +125,14 @@ class Rewindable(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def __getstate__(self) -> tuple[dict[str, Any], State | None]:
         # A copy of an EzPickle env (ALE, MuJoCo) is a fresh one, so the game has to travel beside it.
         starts_afresh = self._moment is not None and isinstance(self.unwrapped, EzPickle)
-        return vars(self) | {"_stack": None}, self.get_state() if starts_afresh else None
+        attributes = vars(self) | {"_stack": list(self._stack.signature)}
+        return attributes, self.get_state() if starts_afresh else None
 
     def __setstate__(self, pickled: tuple[dict[str, Any], State | None]) -> None:
         attributes, state = pickled
         vars(self).update(attributes)
         self._stack = Stack(self.env)
+        self._stack.signature = tuple(attributes["_stack"])  # a copy may have lost the spec, or gained one
         if state is not None:
             self._stack.restore(state._parts, False, None, False)
 

@@ -12,6 +12,30 @@ _STICKINESS = "repeat_action_probability"
 _NOOP = (0, 0.0)  # an action and its paddle strength
 
 
+def reset_ends_mid_frame(ale: Any) -> bool:
+    """Tell whether a reset leaves this game's frame unfinished, as in Qbert and Tetris. This plays on the emulator."""
+    ale.reset_game()
+    start = ale.cloneState(include_rng=True)
+    outcomes = set()
+    for _ in range(2):
+        ale.act(0)
+        outcomes.add(ale.getRAM().tobytes())
+        for _ in range(4):
+            ale.act(0)
+        ale.restoreState(start)
+    return len(outcomes) > 1
+
+
+def restore_machine(ale: Any, machine: Any, was_mid_frame: bool, is_mid_frame: bool) -> None:
+    """Call `restoreState`, and also restore whether a frame is unfinished, which an `ALEState` does not hold."""
+    if was_mid_frame:
+        ale.reset_game()
+    elif is_mid_frame:
+        ale.restoreState(machine)
+        ale.act(0)
+    ale.restoreState(machine)
+
+
 class RewindableALE:
     """Stands in for an `ALEInterface`, and keeps what its `cloneState` leaves out: the sticky action and the screen.
 
@@ -24,6 +48,8 @@ class RewindableALE:
         self.draws = random.Random(0)
         self.held: tuple[Any, float] = _NOOP
         self.screen: NDArray[np.uint8] | None = None  # of a restored state, until the emulator draws again
+        self.starts_mid_frame = False
+        self.is_fresh = True  # no frame has run since a reset
         ale.setFloat(_STICKINESS, 0.0)
         self._seed_draws()
 
@@ -35,18 +61,18 @@ class RewindableALE:
         # ALE draws 32 bits for each of two players.
         if self.draws.getrandbits(64) % 2**32 >= self.stickiness * 2**32:
             self.held = action, paddle_strength
-        self.screen = None
+        self.screen, self.is_fresh = None, False
         return self.interface.act(*self.held)
 
     def reset_game(self) -> None:
         """Start a new game."""
-        self.held, self.screen = (0, self.held[1]), None
+        self.held, self.screen, self.is_fresh = (0, self.held[1]), None, True
         self.interface.reset_game()
 
     def loadROM(self, path: Any) -> None:
         """Load a game, which is also when a new seed takes effect."""
         self.interface.loadROM(path)
-        self.held, self.screen = _NOOP, None
+        self.held, self.screen, self.is_fresh = _NOOP, None, True
         self._seed_draws()
 
     def getFloat(self, key: str) -> Any:
@@ -71,22 +97,31 @@ class Emulator(Part):
         super().__init__(layer)
         if not isinstance(layer.ale, RewindableALE):
             layer.ale = RewindableALE(layer.ale)
+            before = layer.ale.cloneState(include_rng=True)
             if layer.ale.stickiness:  # the emulator reads its settings only when it loads a game
-                before = layer.ale.cloneState(include_rng=True)
                 layer.load_game()
-                layer.ale.restoreState(before)
+            layer.ale.starts_mid_frame = reset_ends_mid_frame(layer.ale.interface)
+            restore_machine(layer.ale.interface, before, layer.ale.starts_mid_frame, False)
         self._ale: RewindableALE = layer.ale
         self.landmarks = [self._ale, self._ale.interface]
 
     def capture(self) -> Any:
         ale = self._ale
         screen = ale.getScreenRGB() if self.layer.render_mode == "rgb_array" else None
-        return ale.interface.cloneState(include_rng=True), ale.held, ale.draws.getstate(), screen
+        return (
+            ale.interface.cloneState(include_rng=True),
+            ale.is_fresh,
+            ale.held,
+            ale.draws.getstate(),
+            screen,
+        )
 
     def restore(self, saved: Any, keep_learned: bool) -> None:
         ale = self._ale
-        machine, ale.held, draws, ale.screen = saved
-        ale.interface.restoreState(machine)
+        machine, was_fresh, ale.held, draws, ale.screen = saved
+        mid_frame = ale.starts_mid_frame
+        restore_machine(ale.interface, machine, mid_frame and was_fresh, mid_frame and ale.is_fresh)
+        ale.is_fresh = was_fresh
         ale.draws.setstate(draws)
 
     def reseed_layer(self, seed: int) -> None:

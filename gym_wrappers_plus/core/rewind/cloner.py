@@ -97,7 +97,8 @@ class _Device(NamedTuple):
 
 class _Object:
     def __init__(self, origin: Any) -> None:
-        self.origin, self.kind = origin, type(origin)
+        self.origin = origin
+        self.kind: type = type(origin)
         self.fields: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -155,7 +156,7 @@ def _tuple(cloner: Cloner, value: tuple[Any, ...]) -> tuple[Any, ...]:
 def _object(cloner: Cloner, value: Any) -> Any:
     if id(value) in cloner.landmark_index:
         return _Landmark(cloner.landmark_index[id(value)])
-    kind = type(value)
+    kind: type = type(value)
     if hasattr(kind, "__deepcopy__"):  # it knows best: a tensor, a data frame
         return copy.deepcopy(value)
     if not kinds.is_plain_class(kind):

@@ -2,9 +2,12 @@
 
 import hashlib
 import random
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from gym_wrappers_plus.core.rewind import kinds
 
 AnyGenerator: TypeAlias = np.random.Generator | np.random.RandomState | random.Random
 
@@ -47,6 +50,19 @@ class SavedGenerator:
 
 
 _ANY_SEED = np.random.SeedSequence(0)
+
+
+def find_generators(value: Any, seen: set[int]) -> Iterator[AnyGenerator]:
+    """Yield each generator in a value, its containers and its attributes, once."""
+    if kinds.is_atom(type(value)) or id(value) in seen or kinds.is_stateless(value):
+        return
+    seen.add(id(value))
+    if isinstance(value, AnyGenerator):
+        yield value
+        return
+    inside = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
+    for each in inside.values() if isinstance(inside, dict) else inside:
+        yield from find_generators(each, seen)
 
 
 def redraw(generator: AnyGenerator, seed: int) -> None:

@@ -77,10 +77,8 @@ def is_fixture(kind: type) -> bool:
 
 
 def is_stateless(value: Any) -> bool:
-    """Tell a device, a fixture, or a container of nothing else, such as a list of images to draw."""
+    """Tell a device or a fixture."""
     kind: type = type(value)
-    if kind in (list, tuple, dict):
-        return bool(value) and all(map(is_stateless, value.values() if kind is dict else value))
     return not is_atom(kind) and (is_device(kind) or is_fixture(kind))
 
 

@@ -8,8 +8,9 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from gym_wrappers_plus.core.rewind import kinds
 from gym_wrappers_plus.core.rewind.cloner import Cloner, NotPlainDataError
-from gym_wrappers_plus.core.rewind.generators import SavedGenerator
+from gym_wrappers_plus.core.rewind.generators import SavedGenerator, find_generators, redraw
 from gym_wrappers_plus.core.rewind.kinds import ATOMS
+from gym_wrappers_plus.core.streams import stream_seed
 
 # Gymnasium's bookkeeping, and how a layer is shown.
 _NEVER_STATE = frozenset(
@@ -61,11 +62,12 @@ class Attributes(Part):
 
     def __init__(self, layer: Any, cloner: Cloner, constant: Collection[str]) -> None:
         super().__init__(layer)
-        if kinds.slots(type(layer)):
+        kind: type = type(layer)
+        if kinds.slots(kind):
             raise refusal(layer, "it has __slots__; give it get_layer_state and set_layer_state")
         self._attributes: dict[str, Any] = vars(layer)
         self._cloner = cloner
-        self._ignored = _NEVER_STATE.union(getattr(type(layer), "not_state", ()))
+        self._ignored = _NEVER_STATE.union(getattr(kind, "not_state", ()))
         self._constant = constant
         self._cloned: list[str] = []
         self._sort()
@@ -83,6 +85,9 @@ class Attributes(Part):
             return self._sort_and_capture()
         if not ATOMS.issuperset(map(type, kept.values())):
             return self._sort_and_capture()
+        for name in self._left_out_containers:
+            if not self._is_stateless(self._attributes[name]):
+                return self._sort_and_capture()
         for name in self._constant:
             kept[name] = self._attributes[name]
         for name, value in cloned.items():
@@ -126,6 +131,11 @@ class Attributes(Part):
         self._left_out = [
             (name, type(value)) for name, value in self._attributes.items() if name not in state
         ]
+        self._left_out_containers = [
+            name
+            for name, kind in self._left_out
+            if kind in (list, tuple, dict) and name not in self._ignored and name not in self._constant
+        ]
         self._cloned = [
             name for name in state if name in self._cloned or not kinds.is_atom(type(state[name]))
         ]
@@ -136,9 +146,14 @@ class Attributes(Part):
         )
 
     def _is_stateless(self, value: Any) -> bool:
-        """A method of the layer, or of one of its attributes, has to follow its owner, so it counts as state."""
+        """Tell a device, a fixture, or a container of nothing else, such as a list of images to draw."""
+        if type(value) in (list, tuple, dict):
+            return bool(value) and all(
+                map(self._is_stateless, value.values() if type(value) is dict else value)
+            )
         if not kinds.is_stateless(value):
             return False
+        # A method of the layer, or of one of its attributes, has to follow its owner, so it counts as state.
         owner = getattr(value, "__self__", None)
         if owner is None or not hasattr(type(owner), getattr(value, "__name__", "")):
             return True
@@ -192,3 +207,8 @@ class OwnState(Part):
         self.layer.set_state(copy.deepcopy(state))
         if generator is not None:
             self.layer._np_random = generator.restore(generator.origin is self.layer._np_random)
+
+    def reseed_layer(self, seed: int) -> None:
+        """Redraw the generators at any depth, since such an env often keeps another inside."""
+        for i, generator in enumerate(find_generators(self.layer, set())):
+            redraw(generator, stream_seed(seed, str(i)))

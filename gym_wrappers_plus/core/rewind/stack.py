@@ -45,7 +45,7 @@ class Stack:
         simulators, landmarks = _simulators(self._layers[-1])
         self._cloner = Cloner([*self._layers, *landmarks])
         self._parts = [part for layer in self._layers for part in self._parts_of(layer)] + simulators
-        self._reseeders = [
+        self._reseeders: list[Any] = [
             each for each in (*self._layers, *self._parts) if hasattr(type(each), "reseed_layer")
         ]
         self._try_capture()
@@ -77,10 +77,11 @@ class Stack:
             value for layer in self._layers for value in vars(layer).values() if type(value) in _GENERATORS
         ]
         generators = {id(generator): generator for generator in self._cloner.generators() + held}
-        for i, generator in enumerate(generators.values()):
-            redraw(generator, stream_seed(seed, f"generator/{i}"))
-        for i, reseeder in enumerate(self._reseeders):
-            reseeder.reseed_layer(stream_seed(seed, f"layer/{i}"))
+        first = stream_seed(seed, "Rewindable") // 2  # leaves room to count on
+        for each, generator in enumerate(generators.values(), first):
+            redraw(generator, each)
+        for each, reseeder in enumerate(self._reseeders, first + len(generators)):
+            reseeder.reseed_layer(each)
 
     def _parts_of(self, layer: Any) -> list[Part]:
         kind = type(layer)
@@ -128,11 +129,10 @@ class _Below(Part):
         return self._current().capture()
 
     def restore(self, saved: Any, keep_learned: bool) -> None:
-        self._saved = saved
         self._current().restore(saved, False, None, keep_learned)
 
     def reseed_layer(self, seed: int) -> None:
-        self._current().restore(self._saved, False, seed, True)
+        self._current().reseed(seed)
 
     def _current(self) -> Stack:
         if self.layer.env is not self._env:
