@@ -1,0 +1,281 @@
+"""One episode as columns, and its learning targets."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_wrappers_plus import targets
+from gym_wrappers_plus.core.checks import check_bool, check_int
+from gym_wrappers_plus.experience.trees import Columns, as_numbers, flatten, label, map_leaves, same
+from gym_wrappers_plus.targets.steps import Floats, check_unit
+
+
+@dataclass(frozen=True, eq=False)
+class Transition:
+    """One step. `extras` belong to `observation`, and `next_extras` to `next_observation`."""
+
+    observation: Any
+    action: Any
+    reward: float
+    next_observation: Any
+    terminated: bool = False
+    truncated: bool = False
+    extras: dict[str, Any] = field(default_factory=dict)
+    next_extras: dict[str, Any] = field(default_factory=dict)
+
+
+class Episode:
+    """T steps as columns: T+1 `observations`, and T `actions` and `rewards`.
+
+    Observations and actions of Dict and Tuple spaces are dicts and tuples of columns. Each of `extras` has T+1 rows,
+    and `present[name]` marks those that were given; the rest hold 0. With neither flag set, the episode goes on
+    elsewhere, and its targets are those of a truncation. `start` counts earlier steps that it no longer has.
+    Arrays are taken as they are, without a copy.
+
+    >>> episode = Episode([0, 1, 2, 3, 4], [0, 0, 0, 0], [1, 2, 4, 8], terminated=True)
+    >>> episode.returns(0.5)
+    array([4., 6., 8., 8.])
+    >>> episode.returns(0.5, n=2, values=[100, 200, 300, 400])
+    array([ 77., 104.,   8.,   8.])
+    """
+
+    def __init__(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: ArrayLike,
+        terminated: bool = False,
+        truncated: bool = False,
+        extras: Mapping[str, ArrayLike] | None = None,
+        present: Mapping[str, ArrayLike] | None = None,
+        start: int = 0,
+    ) -> None:
+        self.rewards: NDArray[np.float64] = np.asarray(as_numbers("Episode", "rewards", rewards), np.float64)
+        if self.rewards.ndim != 1 or not len(self.rewards):
+            raise ValueError(
+                f"Episode needs rewards of shape (T,), T at least 1, got shape {self.rewards.shape}"
+            )
+        self.observations = _as_columns("observations", observations, len(self) + 1)
+        self.actions = _as_columns("actions", actions, len(self))
+        self.terminated = (
+            terminated if type(terminated) is bool else check_bool("Episode", "terminated", terminated)
+        )
+        self.truncated = (
+            truncated if type(truncated) is bool else check_bool("Episode", "truncated", truncated)
+        )
+        self.start = start if type(start) is int and start >= 0 else check_int("Episode", "start", start, 0)
+        self.extras: dict[str, NDArray[Any]] = {}
+        self.present: dict[str, NDArray[np.bool_]] = {}
+        extras, present = extras or {}, present or {}
+        if unknown := present.keys() - extras.keys():
+            raise ValueError(
+                f"Episode needs an extra for each mask in present, got none for {sorted(unknown)}"
+            )
+        for name, rows in extras.items():
+            self._add_extra(name, rows, present.get(name))
+
+    @classmethod
+    def from_transitions(cls, transitions: Iterable[Transition]) -> Self:
+        """Join consecutive transitions."""
+        steps = list(transitions)
+        if not steps:
+            raise ValueError("Episode needs at least one transition, got none")
+        for t, step in enumerate(steps[:-1]):
+            if step.terminated or step.truncated:
+                raise ValueError(f"Episode needs only its last transition to end it, but transition {t} does")
+            if not same(flatten(step.next_observation), flatten(steps[t + 1].observation)):
+                raise ValueError(f"Episode needs consecutive transitions, but {t} does not lead to {t + 1}")
+        rows = [dict(step.extras) for step in steps] + [{}]
+        for t, step in enumerate(steps):
+            rows[t + 1] = step.next_extras | rows[t + 1]
+        blanks = {name: np.zeros_like(value) for row in rows for name, value in row.items()}
+        return cls(
+            [step.observation for step in steps] + [steps[-1].next_observation],
+            [step.action for step in steps],
+            [step.reward for step in steps],
+            steps[-1].terminated,
+            steps[-1].truncated,
+            {name: [row.get(name, blank) for row in rows] for name, blank in blanks.items()},
+            {name: [name in row for row in rows] for name in blanks},
+        )
+
+    @property
+    def total_reward(self) -> float:
+        """The sum of the rewards."""
+        return float(self.rewards.sum())
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, t: int) -> Transition:
+        t = self._index(t, len(self))
+        is_last = t == len(self) - 1
+        return Transition(
+            map_leaves(operator.itemgetter(t), self.observations),
+            map_leaves(operator.itemgetter(t), self.actions),
+            self.rewards.item(t),
+            map_leaves(operator.itemgetter(t + 1), self.observations),
+            is_last and self.terminated,
+            is_last and self.truncated,
+            self._extras_at(t),
+            self._extras_at(t + 1),
+        )
+
+    def __iter__(self) -> Iterator[Transition]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Episode):
+            return NotImplemented
+        ends = [(each.terminated, each.truncated, each.start) for each in (self, other)]
+        return ends[0] == ends[1] and same(self.columns(), other.columns())
+
+    def __repr__(self) -> str:
+        end = "terminated" if self.terminated else "truncated" if self.truncated else "unfinished"
+        return f"<Episode: {len(self):,} steps, total reward {self.total_reward:g}, {end}>"
+
+    def columns(self) -> Columns:
+        """Return every array under the keys that lead to it, such as ("extras", "value")."""
+        parts = "observations", "actions", "rewards", "extras", "present"
+        return flatten({part: getattr(self, part) for part in parts})
+
+    def returns(
+        self, discount: ArrayLike, n: int | None = None, values: str | ArrayLike | None = None
+    ) -> Floats:
+        """Return each step's discounted sum of the next `n` rewards, or of all that follow.
+
+        `values`, the name of an extra or an array of T or T+1 rows, adds the value of the observation reached.
+        """
+        n = len(self) if n is None else check_int("Episode.returns", "n", n, 1)
+        following = np.zeros(len(self)) if values is None else self._values(values, min(n, len(self)))[1:]
+        return targets.n_step_returns(
+            self.rewards, following, *self._ends(), discount=self._discounts(discount), n=n
+        )
+
+    def advantages(
+        self, discount: ArrayLike, lam: float, values: str | ArrayLike, horizon: int | None = None
+    ) -> Floats:
+        """Return each step's generalised advantage estimate, from at most `horizon` TD errors."""
+        known, discounts = self._values(values, 0), self._discounts(discount)
+        return targets.gae(
+            self.rewards, known[:-1], known[1:], *self._ends(), discount=discounts, lam=lam, horizon=horizon
+        )
+
+    def returns_table(self, discount: ArrayLike, max_n: int, values: str | ArrayLike | None = None) -> Floats:
+        """Return (max_n, T), where row n-1 holds the n-step returns."""
+        max_n = check_int("Episode.returns_table", "max_n", max_n, 1)
+        return np.stack([self.returns(discount, n, values) for n in range(1, max_n + 1)])
+
+    def future_measurements(self, key: str, n_offsets: int) -> NDArray[np.float64]:
+        """Return m[min(t + 2^j, T)] - m[t] as (T, n_offsets, ...), for an extra or a key of the observations."""
+        if key not in self.extras and isinstance(self.observations, dict) and key in self.observations:
+            return targets.future_measurements(self.observations[key], n_offsets)
+        return targets.future_measurements(self._extra(key, 0, len(self) + 1), n_offsets)
+
+    def log_probability(self) -> float:
+        """Return the sum of the logarithms of `action_prob`, since their product would underflow."""
+        probabilities = self._extra("action_prob", 0, len(self))[:-1].astype(np.float64)
+        if not (probabilities >= 0).all():
+            raise ValueError(f"Episode needs action_prob to be at least 0, got {probabilities.min()}")
+        with np.errstate(divide="ignore"):
+            return float(np.log(probabilities).sum())
+
+    def stacked(self, t: int, n_stack: int) -> Any:
+        """Return the last `n_stack` observations at t, oldest first. The first is repeated before the start."""
+        back = np.arange(1 - check_int("Episode.stacked", "n_stack", n_stack, 1), 1)
+        rows = np.maximum(self._index(t, len(self) + 1) + back, 0)
+        return map_leaves(operator.itemgetter(rows), self.observations)
+
+    def turn_changes(self) -> NDArray[np.bool_]:
+        """Mark the steps after which `to_play` names another player."""
+        if "to_play" not in self.extras:
+            return np.zeros(len(self), np.bool_)
+        return turn_changes(self.extras["to_play"], self.present["to_play"])
+
+    def _add_extra(self, name: str, rows: ArrayLike, present: ArrayLike | None) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"Episode needs the names of extras to be strings, got {name!r}")
+        column = as_numbers("Episode", f"the extra {name!r}", rows)
+        if not column.ndim or len(column) - len(self) not in (0, 1):
+            raise ValueError(
+                f"Episode needs {len(self)} or {len(self) + 1} rows of {name!r}, got shape {column.shape}"
+            )
+        given = np.ones(len(column), np.bool_) if present is None else np.asarray(present, np.bool_)
+        if given.shape != column.shape[:1]:
+            raise ValueError(f"Episode needs present[{name!r}] of shape ({len(column)},), got {given.shape}")
+        if len(column) == len(self):
+            column, given = np.concatenate([column, np.zeros_like(column[:1])]), np.append(given, False)
+        self.extras[name], self.present[name] = column, given
+
+    def _index(self, t: int, length: int) -> int:
+        if not -length <= operator.index(t) < length:
+            raise IndexError(f"an episode of {len(self)} steps has no index {t}")
+        return operator.index(t) % length
+
+    def _extras_at(self, t: int) -> dict[str, Any]:
+        return {name: column[t] for name, column in self.extras.items() if self.present[name][t]}
+
+    def _extra(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        """Return an extra, whose rows from `start` to `stop` must have been given."""
+        if name not in self.extras:
+            raise ValueError(f"Episode has no column {name!r}; its extras are {sorted(self.extras)}")
+        given = self.present[name][start:stop]
+        if not given.all():
+            raise ValueError(
+                f"Episode needs {name!r} for observation {start + given.argmin()}, which has none"
+            )
+        return self.extras[name]
+
+    def _values(self, values: str | ArrayLike, first_needed: int) -> NDArray[np.float64]:
+        """Return T+1 values. An unknown last one is the one before, seen from the side of the player to move."""
+        if isinstance(values, str):
+            has_last = values in self.present and self.present[values][-1]
+            first_needed = first_needed if has_last or self.terminated else min(first_needed, len(self) - 1)
+            column = self._extra(values, first_needed, len(self))[: len(self) + int(has_last)]
+        else:
+            column = as_numbers("Episode", "values", values)
+        if not column.ndim or column.size != len(column) or len(column) - len(self) not in (0, 1):
+            raise ValueError(f"Episode needs {len(self)} or {len(self) + 1} values, got shape {column.shape}")
+        known = column.astype(np.float64).ravel()
+        if len(known) > len(self):
+            return known
+        return np.append(known, -known[-1] if self.turn_changes()[-1] else known[-1])
+
+    def _ends(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        terminated = np.zeros(len(self), np.bool_)
+        terminated[-1] = self.terminated
+        return terminated, np.zeros(len(self), np.bool_)  # the end of the array counts as a truncation
+
+    def _discounts(self, discount: ArrayLike) -> ArrayLike:
+        if "to_play" not in self.extras:
+            return discount
+        given = np.asarray(discount)
+        if not given.ndim:
+            check_unit("Episode", "discount", given.item(), -1)
+        elif given.shape != self.rewards.shape:
+            raise ValueError(f"Episode needs one discount or {len(self)}, got shape {given.shape}")
+        return np.where(self.turn_changes(), -1.0, 1.0) * given
+
+
+def turn_changes(to_play: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Mark each row but the last after which another player is to move."""
+    if to_play.size != len(to_play):
+        raise ValueError(f"to_play must be one number for each observation, got shape {to_play.shape[1:]}")
+    players = to_play.ravel()
+    changes: NDArray[np.bool_] = (players[1:] != players[:-1]) & present[1:] & present[:-1]
+    return changes
+
+
+def _as_columns(part: str, rows: Any, length: int) -> Any:
+    """Take a tree of columns, or a list with a tree for each row."""
+    if isinstance(rows, list) and rows and isinstance(rows[0], dict | tuple):
+        rows = map_leaves(lambda *leaves: list(leaves), *rows)
+    columns = map_leaves(lambda leaf: as_numbers("Episode", part, leaf), rows)
+    for name, column in flatten(columns, (part,)).items():
+        if column.shape[:1] != (length,):
+            raise ValueError(f"Episode needs {length} rows of {label(name)}, got shape {column.shape}")
+    return columns

@@ -1,0 +1,1 @@
+"""The recording file. docs/recording.md specifies its format."""
