@@ -53,6 +53,16 @@ class Reader:
         except _MALFORMED as error:
             raise damaged(self.path, "the env spec of a writer cannot be read") from error
 
+    def extra_names(self, connection: sqlite3.Connection) -> set[str]:
+        """Return the names of the extras in any block."""
+        layouts = connection.execute("SELECT columns FROM layouts").fetchall()
+        try:
+            return {
+                str(name[1]) for (text,) in layouts for name, _, _ in json.loads(text) if name[0] == "extras"
+            }
+        except _MALFORMED as error:
+            raise damaged(self.path, "the layout of its columns cannot be read") from error
+
     def gone_writers(self, connection: sqlite3.Connection) -> set[int]:
         """Return the writers that will add nothing more. Ask before reading headers, so as to see all of theirs."""
         writers = connection.execute("SELECT id, closed FROM writers").fetchall()

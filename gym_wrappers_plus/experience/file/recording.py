@@ -73,6 +73,20 @@ class Recording(Sequence[Episode]):
         """Whether each episode ended in a termination."""
         return np.array([blocks[-1].ending & TERMINATED for _, blocks in self._entries], np.bool_)
 
+    @property
+    def extra_names(self) -> list[str]:
+        """The names of the annotations and info entries that were recorded."""
+        names: set[str] = set()
+        for reader in {entry.reader for entry in self._entries}:
+            with database.reading(reader.path) as connection:
+                names |= reader.extra_names(connection)
+        return sorted(names)
+
+    def verify(self) -> None:
+        """Read every episode, and raise at the first that is damaged."""
+        for _ in _read_all(self._entries, skip_damaged=False):
+            pass
+
     def __len__(self) -> int:
         return len(self._entries)
 
@@ -143,7 +157,7 @@ def _read(connection: sqlite3.Connection, entry: _Entry, decompressor: zstandard
     return to_episode(reader.structure, columns, end, blocks[0].start)
 
 
-def _read_all(entries: list[_Entry]) -> Iterator[Episode]:
+def _read_all(entries: list[_Entry], skip_damaged: bool = True) -> Iterator[Episode]:
     decompressor, done = zstandard.ZstdDecompressor(), 0
     while done < len(entries):
         episodes, size, reader = [], 0, entries[done].reader
@@ -154,6 +168,8 @@ def _read_all(entries: list[_Entry]) -> Iterator[Episode]:
                 try:
                     episodes.append(_read(connection, entry, decompressor))
                 except DamagedBlockError as error:
+                    if not skip_damaged:
+                        raise
                     warnings.warn(f"skipped an episode: {error}", stacklevel=2)
                     continue
                 size += sum(column.nbytes for column in episodes[-1].columns().values())
