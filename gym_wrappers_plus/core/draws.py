@@ -44,16 +44,30 @@ def uniform(stream: Stream) -> float:
 @kernel
 def normal(stream: Stream) -> float:
     """Draw from the standard normal distribution."""
+    bits = np.int64(random_bits(stream, 0))
+    x, layer = _propose(bits)
+    # The rare case is kept apart, on a stream of its own, so that the compiler inlines the rest.
+    return x if abs(x) < _EDGES[layer + 1] else _normal_from_edge(bits)
+
+
+@kernel
+def _propose(bits: np.int64) -> tuple[float, int]:
+    layer = int(bits & 255)
+    return float((bits >> 11) * 2.0**-52 * _EDGES[layer]), layer
+
+
+@kernel
+def _normal_from_edge(bits: np.int64) -> float:
+    stream = np.full(1, bits)
     while True:
-        bits = np.int64(random_bits(stream, 0))
-        layer = bits & 255
-        x = float((bits >> 11) * 2.0**-52 * _EDGES[layer])
+        x, layer = _propose(bits)
         if abs(x) < _EDGES[layer + 1]:
             return x
         if layer == 0:
             return math.copysign(_normal_tail(stream), x)
         if _HEIGHTS[layer] + uniform(stream) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-x * x / 2):
             return x
+        bits = np.int64(random_bits(stream, 0))
 
 
 @kernel

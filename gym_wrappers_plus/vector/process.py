@@ -7,6 +7,7 @@ import itertools
 import multiprocessing
 import os
 import pickle
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.streams import env_seeds
 from gym_wrappers_plus.core.vector_layer import VectorSeed, VectorStep
 from gym_wrappers_plus.vector.share import EnvFn, Share
-from gym_wrappers_plus.vector.worker import CLOSE_SECONDS, Worker, dumps
+from gym_wrappers_plus.vector.worker import Worker, dumps
 
 _NAME = "ProcessVectorEnv"
 
@@ -131,12 +132,18 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
             raise ValueError(f"set_attr needs one value or a list of {self.num_envs}, got {len(values)}")
         self._ask("set_attr", values, name)
 
-    def close_extras(self, terminate: bool = False) -> None:
+    def close_extras(self, timeout: float = 30.0) -> None:
+        """Close every env. A worker that has not ended after `timeout` seconds is killed."""
         self.closed = True
+        deadline = time.monotonic() + timeout
         for worker in self._workers:
-            worker.stop(0 if terminate else CLOSE_SECONDS)
-        self._own.close()
-        del self._workers, self._own, self._observations  # frees the shared memory
+            worker.dismiss()
+        try:
+            self._own.close()
+        finally:
+            for worker in self._workers:
+                worker.join(deadline)
+            del self._workers, self._own, self._observations  # frees the shared memory
 
     def __del__(self) -> None:
         if hasattr(self, "_workers") and self._owner_pid == os.getpid():  # a forked copy owns no worker
@@ -187,7 +194,7 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         try:
             yield
         except BaseException:
-            self.close(terminate=True)
+            self.close(timeout=1.0)
             raise
 
     def _split(self, actions: Any) -> list[Any]:
@@ -203,10 +210,11 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
     def _batch(self, infos: Sequence[Infos]) -> Infos:
         """Batch the infos as Gymnasium does, a column at a time where every env has a plain number."""
         batched: Infos = {}
+        everyone = np.ones(self.num_envs, np.bool_)
         for key in dict.fromkeys(itertools.chain.from_iterable(infos)):
             column = [info.get(key) for info in infos]
             if key != "final_obs" and set(map(type, column)) in ({int}, {float}, {bool}):
-                batched[key], batched[f"_{key}"] = np.array(column), np.ones(self.num_envs, np.bool_)
+                batched[key], batched[f"_{key}"] = np.array(column), everyone.copy()
                 continue
             for i, info in enumerate(infos):
                 if key in info:

@@ -1,6 +1,7 @@
 """A child process that holds a `Share` and runs its methods on request."""
 
 import contextlib
+import os
 import pickle
 import signal
 import time
@@ -14,7 +15,6 @@ from gymnasium.vector.utils import clear_mpi_env_vars
 from gym_wrappers_plus.vector.share import Share
 
 SPIN_SECONDS = 0.0005  # a core that sleeps between steps wakes slowly, so poll for this long first
-CLOSE_SECONDS = 10.0  # for the envs to close, before the process is killed
 
 
 class WorkerDiedError(RuntimeError):
@@ -49,13 +49,14 @@ class Worker:
         self._has_answered = True
         return reply
 
-    def stop(self, patience: float) -> None:
-        """Ask the process to close its envs, and kill it if it has not ended after `patience` seconds."""
-        if patience:
-            with contextlib.suppress(OSError):
-                self._pipe.send_bytes(b"")
-        self._pipe.close()
-        self._process.join(patience)
+    def dismiss(self) -> None:
+        """Ask the process to close its envs and end."""
+        with self._pipe, contextlib.suppress(OSError):
+            self._pipe.send_bytes(b"")
+
+    def join(self, deadline: float) -> None:
+        """Wait for the process to end, and kill it if `time.monotonic()` reaches `deadline` first."""
+        self._process.join(max(0.0, deadline - time.monotonic()))
         self._process.kill()
         self._process.join()
 
@@ -69,8 +70,8 @@ class Worker:
 
 def _await(pipe: Connection) -> bytes:
     deadline = time.perf_counter() + SPIN_SECONDS
-    while time.perf_counter() < deadline and not pipe.poll():
-        pass
+    while hasattr(os, "sched_yield") and time.perf_counter() < deadline and not pipe.poll():
+        os.sched_yield()  # the other end may be waiting for this very core
     return pipe.recv_bytes()
 
 

@@ -36,6 +36,12 @@ def holding_zero(space: Box) -> Box:
     return Box(np.minimum(space.low, zero), np.maximum(space.high, zero), space.shape, space.low.dtype.type)
 
 
+def kernel_dtype(space: Box) -> np.dtype[Any]:
+    """Return the nearest dtype to the space's that Numba computes with."""
+    code = space.low.dtype.char
+    return np.dtype({"e": "f", "g": "d", "?": "B"}.get(code, code))
+
+
 class Corruption:
     """The maths of one way to corrupt observations, mixed into its single and its vector wrapper."""
 
@@ -70,10 +76,8 @@ class Corruptor(Corruption, Keyed):
         return self._corrupt_picture(picture, self._key, 0) if self.render_mode == "rgb_array" else picture
 
     def _observe(self, observation: Any, info: Infos, key: int) -> NDArray[Any]:
-        batch, report = self._corrupt(np.asarray(observation)[None], np.array([key]))
-        for name, column in report.items():
-            info[name] = max(column.item(), info.get(name, False))  # keep what an inner layer reported
-        return batch[0, ...]
+        """Corrupt one observation. A wrapper that reports what it did writes that into `info`."""
+        return self._corrupt(np.asarray(observation)[None], np.array([key]))[0][0, ...]
 
 
 class VectorCorruptor(Corruption, VectorKeyed):
@@ -132,4 +136,5 @@ class VectorCorruptor(Corruption, VectorKeyed):
 
 
 def _report(infos: Infos, name: str, column: NDArray[Any], present: Mask) -> None:
+    """Write a column, keeping what a layer further in reported."""
     put_info(infos, name, np.maximum(column, infos[name]) if name in infos else column, present)

@@ -18,6 +18,7 @@ from gym_wrappers_plus.wrappers.corruptor import (
     Keys,
     VectorCorruptor,
     box_of,
+    kernel_dtype,
 )
 
 MARGIN = 6  # deviations by which a float space widens
@@ -40,9 +41,8 @@ def noisy_space(owner: str, name: str, space: Box, std: float) -> Box:
 
 
 def flat_bounds(space: Box) -> NDArray[Any]:
-    """Return the rows low and high, in the nearest dtype that Numba has."""
-    bounds = np.stack([space.low.ravel(), space.high.ravel()])
-    return bounds.astype({"e": "f", "g": "d", "?": "B"}.get(bounds.dtype.char, bounds.dtype.char))
+    """Return the rows low and high, for a kernel."""
+    return np.stack([space.low.ravel(), space.high.ravel()]).astype(kernel_dtype(space))
 
 
 @kernel

@@ -229,7 +229,8 @@ class VectorPomdpStack(_Pomdp, VectorCorruptor):
 
     def _pay(self, rewards: NDArray[Any], infos: Infos, kinds: StepKinds) -> NDArray[Any]:
         self._scores.step(infos, rewards, kinds)
-        return rewards + self.reward_noise * reward_draws(self._keys, kinds.stepped)
+        noisy: NDArray[Any] = rewards + self.reward_noise * reward_draws(self._keys, kinds.stepped)
+        return noisy
 
     def _clean(self, observations: NDArray[Any], started: Mask, moved: Mask) -> NDArray[Any]:
         frames = observations.reshape(self.num_envs, 1, self._width)

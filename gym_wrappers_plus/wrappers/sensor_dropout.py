@@ -18,30 +18,31 @@ from gym_wrappers_plus.wrappers.corruptor import (
     VectorCorruptor,
     box_of,
     holding_zero,
+    kernel_dtype,
 )
 
 
 @kernel
-def toss(keys: Keys, n: int, p: float) -> NDArray[np.bool_]:
-    """Toss `n` coins for each key, each true with probability `p`."""
-    coins = np.empty((len(keys), n), np.bool_)
+def _drop(rows: NDArray[Any], keys: Keys, p: float) -> None:
     stream = np.empty(1, np.int64)
     for i in range(len(keys)):
         open_key(stream, keys[i])
-        for j in range(n):
-            coins[i, j] = uniform(stream) < p
-    return coins
+        row = rows[i]
+        for j in range(len(row)):
+            value = row[j]
+            row[j] = rows.dtype.type(0) if uniform(stream) < p else value
 
 
 class _Dropout(Corruption):
     def _configure(self, env: gym.Env[Any, Any] | AnyVectorEnv, p: float) -> None:
         self.p = check_float("SensorDropout", "p", p, 0, 1)
         self._space = holding_zero(box_of("SensorDropout", env))
+        self._dtype = kernel_dtype(self._space)
 
     def _corrupt(self, observations: NDArray[Any], keys: Keys) -> Corrupted:
-        corrupted = observations.astype(self._space.dtype, order="C")
-        np.putmask(corrupted, toss(keys, self._space.low.size, self.p), 0)
-        return corrupted, {}
+        corrupted = observations.astype(self._dtype, order="C")
+        _drop(corrupted.reshape(len(keys), -1), keys, self.p)
+        return corrupted.astype(self._space.dtype, copy=False), {}
 
 
 class SensorDropout(_Dropout, Corruptor):

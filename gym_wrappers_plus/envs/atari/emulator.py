@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.actions import check_action
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.checks import check_bool, check_choice, check_float, check_int
+from gym_wrappers_plus.core.streams import check_seed
+from gym_wrappers_plus.envs.atari.grey_screen import GreyScreen
 from gym_wrappers_plus.envs.atari.roms import find_game, rom_path
+from gym_wrappers_plus.envs.atari.timeline import Moment, Timeline
 
 Bytes: TypeAlias = NDArray[np.uint8]
 AtariStep: TypeAlias = tuple[Bytes, float, bool, bool, Infos]
 
 MAX_FRAMES = 108_000  # 30 minutes of play
-_READERS = {"ram": "getRAM", "grayscale": "getScreenGrayscale", "rgb": "getScreenRGB"}
 
 
 class Emulator(gym.Env[Bytes, int]):
@@ -47,7 +49,7 @@ class Emulator(gym.Env[Bytes, int]):
         render_mode: str | None = None,
     ) -> None:
         self.game = find_game(game)
-        self.obs_type = check_choice("Emulator", "obs_type", obs_type, _READERS)
+        self.obs_type = check_choice("Emulator", "obs_type", obs_type, ("rgb", "grayscale", "ram"))
         self.repeat_action_probability = check_float(
             "Emulator", "repeat_action_probability", repeat_action_probability, 0, 1
         )
@@ -58,13 +60,11 @@ class Emulator(gym.Env[Bytes, int]):
         self._mode, self._difficulty = mode, difficulty
         is_full = check_bool("Emulator", "full_action_space", full_action_space)
         self._load()
-        self._power_on = self.ale.cloneState()
         self._actions = self.ale.getLegalActionSet() if is_full else self.ale.getMinimalActionSet()
         self.action_space = gym.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
         self.observation_space = gym.spaces.Box(0, 255, self._observe().shape, np.uint8)
         self._held = ale_py.Action.NOOP  # what the joystick does now
         self._score = 0.0
-        self._restored_screen: Bytes | None = None  # ALE's own screen is stale until the next frame
 
     def _load(self) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -77,17 +77,20 @@ class Emulator(gym.Env[Bytes, int]):
         if self._difficulty is not None:
             available = self.ale.getAvailableDifficulties()
             self.ale.setDifficulty(self._check_variant("difficulty", self._difficulty, available))
-        self._observe = getattr(self.ale, _READERS[self.obs_type])
+        readers = {"rgb": self.ale.getScreenRGB, "grayscale": GreyScreen(self.ale), "ram": self.ale.getRAM}
+        self._observe: Any = readers[self.obs_type]
+        shows_screens = self.obs_type != "ram" or self.render_mode is not None
+        # In Yars' Revenge, what the last frame left in the video chip decides collisions, and so reaches the RAM.
+        self._timeline = Timeline(self.ale, needs_screens=shows_screens or self.game == "YarsRevenge")
 
     def _check_variant(self, name: str, value: int, available: list[int]) -> int:
         return check_choice(self.game, name, check_int(self.game, name, value), available)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Bytes, Infos]:
         if seed is not None:
-            super().reset(seed=check_int("reset", "seed", seed, 0))
-            self.ale.restoreState(self._power_on)  # some games remember earlier ones
-        self.ale.reset_game()
-        self._held, self._score, self._restored_screen = ale_py.Action.NOOP, 0.0, None
+            super().reset(seed=check_seed(seed))
+        self._timeline.reset(from_power_on=seed is not None)
+        self._held, self._score = ale_py.Action.NOOP, 0.0
         observation, *_, info = self._play(ale_py.Action.NOOP, 0, False)
         return observation, info
 
@@ -102,7 +105,7 @@ class Emulator(gym.Env[Bytes, int]):
         return self._play(ale_py.Action.NOOP, frames, False)
 
     def _play(self, wanted: ale_py.Action, frames: int, max_pool: bool) -> AtariStep:
-        ale, sticky = self.ale, self.repeat_action_probability
+        ale, sticky, log = self.ale, self.repeat_action_probability, self._timeline.open_log()
         reward, over, before_last = 0.0, False, None
         for frame in range(frames):
             if max_pool and 0 < frame == frames - 1:
@@ -110,13 +113,13 @@ class Emulator(gym.Env[Bytes, int]):
             if not sticky or wanted is self._held or self.np_random.random() >= sticky:
                 self._held = wanted
             reward += ale.act(self._held)
+            log.append(self._held)
             if over := ale.game_over():
                 break
         observation = self._observe()
         if before_last is not None:
             np.maximum(observation, before_last, out=observation)
         self._score += reward
-        self._restored_screen = None
         info = {
             "lives": ale.lives(),
             "episode_frame_number": ale.getEpisodeFrameNumber(),
@@ -127,32 +130,31 @@ class Emulator(gym.Env[Bytes, int]):
         return observation, reward, terminated, over and not terminated, info
 
     def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        return self.ale.getScreenRGB() if self._restored_screen is None else self._restored_screen.copy()
+        return None if self.render_mode is None else self.ale.getScreenRGB()
 
     def get_action_meanings(self) -> list[str]:
         """Name each action."""
         return [str(action.name) for action in self._actions]
 
     def get_layer_state(self) -> tuple[Any, ...]:
+        self._timeline.expect_rewinds()
         stream = self.np_random.bit_generator.state if self.repeat_action_probability else None
-        return self.ale.cloneState(), self._held, self._score, stream, self.render()
+        return self._timeline.save(), self._held, self._score, stream
 
     def set_layer_state(self, state: tuple[Any, ...]) -> None:
-        machine, self._held, self._score, stream, self._restored_screen = state
-        self.ale.restoreState(machine)
+        moment, self._held, self._score, stream = state
+        self._timeline.restore(moment)
         if stream is not None:
             self.np_random.bit_generator.state = stream
 
     def reseed_layer(self, seed: int) -> None:
         self._np_random, self._np_random_seed = seeding.np_random(seed)
 
-    def __getstate__(self) -> tuple[dict[str, Any], tuple[Any, ...]]:
-        attributes = {name: value for name, value in vars(self).items() if name not in ("ale", "_observe")}
-        return attributes, self.get_layer_state()
+    def __getstate__(self) -> tuple[dict[str, Any], Moment]:
+        live = ("ale", "_observe", "_timeline")
+        return {name: value for name, value in vars(self).items() if name not in live}, self._timeline.save()
 
-    def __setstate__(self, state: tuple[dict[str, Any], tuple[Any, ...]]) -> None:
+    def __setstate__(self, state: tuple[dict[str, Any], Moment]) -> None:
         vars(self).update(state[0])
         self._load()
-        self.set_layer_state(state[1])
+        self._timeline.restore(state[1])

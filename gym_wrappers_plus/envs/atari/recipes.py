@@ -7,7 +7,6 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
-from gymnasium.wrappers import FrameStackObservation
 
 from gym_wrappers_plus.core.checks import check_bool, check_choice, check_float, check_int
 from gym_wrappers_plus.envs.atari.emulator import Emulator
@@ -20,9 +19,9 @@ from gym_wrappers_plus.envs.atari.sign_reward import SignReward
 from gym_wrappers_plus.envs.atari.warp_frame import WarpFrame
 from gym_wrappers_plus.vector.process import ProcessVectorEnv
 from gym_wrappers_plus.wrappers.flicker import Flicker
+from gym_wrappers_plus.wrappers.history import History
 from gym_wrappers_plus.wrappers.pomdp_stack import PomdpStack
 
-MAX_FRAME_STACK = 1024
 _POMDP_KEYWORDS = ("n_frames", "noise_scale", "zero_p", "duplicate_p", "reward_noise")
 
 
@@ -59,7 +58,7 @@ def wrap_deepmind(
     pixels = check_choice("wrap_deepmind", "obs_type", obs_type, ("pixels", "ram")) == "pixels"
     noop_max = check_int("wrap_deepmind", "noop_max", noop_max, 0)
     frame_skip = check_int("wrap_deepmind", "frame_skip", frame_skip, 1)
-    frame_stack = check_int("wrap_deepmind", "frame_stack", frame_stack, 1, MAX_FRAME_STACK)
+    frame_stack = check_int("wrap_deepmind", "frame_stack", frame_stack, 1)
     warp = flag("warp", warp) and pixels
     training = not flag("evaluation", evaluation)
     pomdp = None if pomdp is None else _pomdp_kwargs(pomdp, frame_stack, training)
@@ -86,7 +85,7 @@ def wrap_deepmind(
         env = Flicker(env, flicker)
     if pomdp is not None:
         return PomdpStack(env, **pomdp)
-    return FrameStackObservation(env, frame_stack)
+    return History(env, frame_stack, padding="reset", flatten=False)
 
 
 def _pomdp_kwargs(pomdp: Mapping[str, Any], frame_stack: int, training: bool) -> dict[str, Any]:

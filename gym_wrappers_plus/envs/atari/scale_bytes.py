@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.checks import check_space
 
-_SCALED = (np.arange(256, dtype=np.float32) - 128) / 128
+_SCALED = ((np.arange(256) - 128) / 128).astype(np.float32)
 
 
 class ScaleBytes(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):

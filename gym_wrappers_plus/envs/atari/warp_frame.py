@@ -11,6 +11,50 @@ from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.checks import check_int, check_space
+from gym_wrappers_plus.core.jit import kernel
+
+
+@kernel
+def _take_changed_tiles(screen: NDArray[Any], known: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """Update `known` to `screen`. Return the numbers of the tiles that differed, and those tiles, one below another."""
+    rows, height, columns, width = screen.shape
+    changed, tiles = np.empty(rows * columns, np.int64), np.empty((rows * columns * height, width), np.uint8)
+    new, old = screen.reshape(rows, -1), known.reshape(rows, -1)
+    n = 0
+    for row in range(rows):
+        if not _differs(new[row], old[row]):
+            continue
+        for column in range(columns):
+            difference = 0
+            for y in range(height):
+                difference |= _differs(screen[row, y, column], known[row, y, column])
+            if difference:
+                for y in range(height):
+                    for x in range(width):
+                        tiles[n * height + y, x] = screen[row, y, column, x]
+                changed[n] = row * columns + column
+                n += 1
+        for i in range(new.shape[1]):
+            old[row, i] = new[row, i]
+    return changed[:n], tiles[: n * height]
+
+
+@kernel
+def _differs(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    bits = np.uint8(0)
+    for i in range(len(one)):  # with no early exit, this compiles to vector instructions
+        bits = np.uint8(bits | (one[i] ^ other[i]))
+    return bool(bits)
+
+
+@kernel
+def _put_tiles(tiles: NDArray[Any], numbers: NDArray[np.int64], image: NDArray[Any]) -> None:
+    _, height, columns, width = image.shape
+    for n in range(len(numbers)):
+        row, column = divmod(numbers[n], columns)
+        for y in range(height):
+            for x in range(width):
+                image[row, y, column, x] = tiles[n * height + y, x]
 
 
 class WarpFrame(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
@@ -29,24 +73,22 @@ class WarpFrame(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
         RecordConstructorArgs.__init__(self, size=self._size)
         gym.ObservationWrapper.__init__(self, env)
         self.observation_space = Box(0, 255, (self._size, self._size), np.uint8)
-        # Bands of rows shrink independently (5 rows to 2, for 210 to 84), so only those that changed are redone.
-        # That gives the very same pixels where the scale is exact in binary.
+        # Tiles shrink independently (5x40 to 2x21, for 210x160 to 84x84), so only those that changed are redone.
         height, width = space.shape[:2]
-        bands = math.gcd(height, self._size)
-        if self._size > min(height, width) or (self._size // bands).bit_count() > 1:
-            bands = 1
-        self._screen = np.zeros((bands, height // bands * width), np.uint8)
-        self._warped = np.zeros((bands, self._size // bands * self._size), np.uint8)
+        shrinks = self._size <= min(height, width)
+        rows, columns = (math.gcd(side, self._size) if shrinks else 1 for side in (height, width))
+        self._screen = np.zeros((rows, height // rows, columns, width // columns), np.uint8)
+        self._warped = np.zeros((rows, self._size // rows, columns, self._size // columns), np.uint8)
 
     def observation(self, observation: NDArray[Any]) -> NDArray[np.uint8]:
         grey = cv2.cvtColor(observation, cv2.COLOR_RGB2GRAY) if observation.ndim == 3 else observation
-        screen = grey.reshape(self._screen.shape)
-        changed = (screen != self._screen).any(axis=1).nonzero()[0]
+        changed, tiles = _take_changed_tiles(
+            np.ascontiguousarray(grey).reshape(self._screen.shape), self._screen
+        )
         if len(changed):
-            bands = screen.take(changed, axis=0)
-            size = (self._size, len(changed) * self._size // len(screen))
-            warped = cv2.resize(bands.reshape(-1, grey.shape[1]), size, interpolation=cv2.INTER_AREA)
-            self._screen[changed], self._warped[changed] = bands, warped.reshape(len(changed), -1)
+            _, height, _, width = self._warped.shape
+            warped = cv2.resize(tiles, (width, len(changed) * height), interpolation=cv2.INTER_AREA)
+            _put_tiles(warped, changed, self._warped)
         return self._warped.reshape(self._size, self._size).copy()
 
     def get_layer_state(self) -> None:
