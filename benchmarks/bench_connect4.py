@@ -38,16 +38,19 @@ def our_games(id: str) -> Callable[[], int]:
     return play
 
 
-def openspiel_games() -> Callable[[], int]:
+def openspiel_games(with_observer: bool) -> Callable[[], int]:
     import pyspiel
     from open_spiel.python.observation import make_observation
 
     game, choose, wishes = pyspiel.load_game("connect_four"), random.Random(0).choice, scripts()
-    observer = make_observation(game)  # OpenSpiel's quickest route to NumPy
+    observer = make_observation(game)
 
     def look(state: pyspiel.State) -> tuple[np.ndarray, np.ndarray]:
-        observer.set_from(state, 0)
-        return observer.tensor.copy(), np.array(state.legal_actions_mask(0), np.int8)
+        mask = np.array(state.legal_actions_mask(0), np.int8)
+        if not with_observer:
+            return np.array(state.observation_tensor(0), np.float32), mask
+        observer.set_from(state, 0)  # writes into a NumPy buffer, and skips the list
+        return observer.tensor.copy(), mask
 
     def play() -> int:
         steps = 0
@@ -120,10 +123,11 @@ def sb3_step(env: object, n: int) -> Callable[[], object]:
 
 
 def rows() -> Iterator[Row]:
-    sides = our_games("R2-Connect4-v0"), openspiel_games()
+    sides = our_games("R2-Connect4-v0"), openspiel_games(False), openspiel_games(True)
     steps = [np.mean([side() for _ in range(20)]) for side in sides]
-    ours, peer = np.divide(race(*sides), steps)
-    yield Row("`R2-Connect4-v0`, a step", ours, "OpenSpiel", peer, 2)
+    ours, usual, quickest = np.divide(race(*sides), steps)
+    yield Row("`R2-Connect4-v0`, a step", ours, "OpenSpiel, `observation_tensor`", usual, 2)
+    yield Row("`R2-Connect4-v0`, a step", ours, "OpenSpiel, its NumPy observer", quickest, 2)
     for n in (16, 1024, 16384):
         plain, ranked, peer = race(
             our_vector("Connect4-v0", n), our_vector("R2-Connect4-v0", n), pgx_vector(n)

@@ -16,10 +16,19 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 def kernel(function: FunctionT) -> FunctionT:
     """Compile `function` with Numba at its first call, and cache it on disk wherever that is possible."""
+    return _compile(function)
+
+
+def lean_kernel(function: FunctionT) -> FunctionT:
+    """A `kernel` that allocates nothing, so it need not count references to the rows that it passes around."""
+    return _compile(function, _nrt=False)
+
+
+def _compile(function: FunctionT, **options: bool) -> FunctionT:
     # Numba notices a change only in the kernel's own file. Its cache is filed by name, so a fingerprint in
     # the name keeps an upgrade from running stale copies of the kernels that this one calls.
     function.__qualname__ += f"_{_fingerprint(function.__module__)}"
-    compiled = numba.njit(function, error_model="numpy")
+    compiled = numba.njit(function, error_model="numpy", **options)
     with contextlib.suppress(RuntimeError):  # no writable directory: compile in each process
         compiled.enable_caching()
     return cast(FunctionT, compiled)

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.jit import kernel
+from gym_wrappers_plus.core.jit import lean_kernel
 
 
-@kernel
+@lean_kernel
 def random_bits(streams: NDArray[np.int64], i: int) -> np.uint64:
     """Advance the stream `streams[i]` and return 64 random bits."""
     z = np.uint64(streams[i]) + np.uint64(0x9E3779B97F4A7C15)
@@ -16,7 +16,7 @@ def random_bits(streams: NDArray[np.int64], i: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
-@kernel
+@lean_kernel
 def random_below(streams: NDArray[np.int64], i: int, n: int) -> int:
     """Draw an integer from [0, n), for n far below 2**32."""
     return int(np.int64(((random_bits(streams, i) >> np.uint64(32)) * np.uint64(n)) >> np.uint64(32)))

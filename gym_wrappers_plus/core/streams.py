@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.layers import layers
@@ -27,6 +28,20 @@ def stream_seed(seed: int | None, name: str) -> int:
 def new_stream(seed: int | None, name: str) -> np.random.Generator:
     """Make the generator of the stream called `name`."""
     return np.random.default_rng(stream_seed(seed, name))
+
+
+def new_streams(count: int) -> NDArray[np.int64]:
+    """Make `count` unseeded streams for `splitmix`."""
+    return np.random.default_rng().integers(2**63, size=count)
+
+
+def seed_streams(
+    streams: NDArray[np.int64], chosen: NDArray[np.bool_], seeds: list[int | None] | None, name: str
+) -> None:
+    """Seed the `splitmix` stream of each chosen env that has a seed."""
+    for i, seed in enumerate(seeds or ()):
+        if seed is not None and chosen[i]:
+            streams[i] = stream_seed(seed, name)
 
 
 def stream_name(wrapper: Any) -> str:

@@ -7,6 +7,10 @@ import gym_wrappers_plus
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("ProcessVectorEnv", "WorkerDiedError"):
+        return getattr(
+            importlib.import_module(f"{__name__}.{'process' if 'Env' in name else 'worker'}"), name
+        )
     if name.startswith("_") or name not in gym_wrappers_plus.__all__:
         raise AttributeError(name)
     module = importlib.import_module(getattr(gym_wrappers_plus, name).__module__)

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from gym_wrappers_plus.core.actions import find_mask, sample_legal
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer
 
+SEED_RANGE = 2**31  # envs that seed a RandomState take no more than 32 bits
 MAX_EPISODE_STEPS = 250_000
 ENDLESS = (
     f"RankedReward's warm-up episode has not ended after {MAX_EPISODE_STEPS:,} steps: "
@@ -26,7 +27,7 @@ def random_returns(env: gym.Env[Any, Any], episodes: int, seed: int) -> list[flo
     try:
         if on_screen:
             base.render_mode = None
-        return [_play(env, space, None if episode else seed) for episode in range(episodes)]
+        return [_play(env, space, None if episode else seed % SEED_RANGE) for episode in range(episodes)]
     finally:
         if on_screen:
             base.render_mode = "human"
@@ -50,7 +51,7 @@ def vector_random_returns(inner: AnyVectorEnv, episodes: int, seed: int) -> list
     n, space = env.num_envs, _private_copy(env.single_action_space, seed)
     owed = (episodes + np.arange(n)[::-1]) // n
     totals, returns, steps = np.zeros(n), [], 0
-    observations, infos = env.reset(seed=seed)
+    observations, infos = env.reset(seed=seed % SEED_RANGE)
     masks = _masks(env, observations, infos)
     while owed.any():
         actions = concatenate(

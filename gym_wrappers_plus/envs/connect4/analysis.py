@@ -6,8 +6,8 @@ from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.envs.connect4.minimax import move_score
 from gym_wrappers_plus.envs.connect4.rules import CELLS, COLUMNS, count, in_column, playable, position
 
-MAX_DEPTH = 16
-MAX_CELLS_TO_SOLVE = 22
+MAX_DEPTH = 20
+MAX_CELLS_TO_SOLVE = 24
 
 
 def analyse(moves: Iterable[int], depth: int) -> dict[int, int]:

@@ -14,6 +14,9 @@ from gym_wrappers_plus.envs.connect4.games import FORFEITED, PLAYING, STATUS, ST
 from gym_wrappers_plus.envs.connect4.rules import CELLS, COLUMNS
 from gym_wrappers_plus.envs.connect4.table import METADATA, NAME, PLANES, Table, observation_space
 
+# Copying is the quickest way to a new small array.
+BLANK_PLANES, BLANK_MASK = np.zeros(2 * CELLS, np.float32), np.zeros(COLUMNS, np.int8)
+
 
 class Connect4Env(Table, gym.Env[Any, Any]):
     """Connect Four. A step is the agent's move and the reply; the end pays +-(22 - the winner's stones) / 18.
@@ -72,8 +75,8 @@ class Connect4Env(Table, gym.Env[Any, Any]):
         if self._games.item(STATUS) != PLAYING:
             raise gym.error.ResetNeeded(f"{NAME} has no game in progress: call reset() before step()")
         if self._policy is None and not self._raises:
-            planes, mask = np.empty(2 * CELLS, np.float32), np.empty(COLUMNS, np.int8)
-            reward = games.turn_and_show(self._games[0], column, self._opponent, self._depth, planes, mask)
+            planes, mask = BLANK_PLANES.copy(), BLANK_MASK.copy()
+            reward = games.turn_and_show(self._games, column, self._opponent, self._depth, planes, mask)
         else:
             reward = self._advance(np.array([column]))[0].item()
             planes, mask = self._look()
@@ -88,8 +91,8 @@ class Connect4Env(Table, gym.Env[Any, Any]):
         return self._frames()[0]
 
     def _look(self) -> tuple[NDArray[np.float32], NDArray[np.int8]]:
-        planes, mask = np.empty(2 * CELLS, np.float32), np.empty(COLUMNS, np.int8)
-        games.show(self._games[0], planes, mask)
+        planes, mask = BLANK_PLANES.copy(), BLANK_MASK.copy()
+        games.show(self._games, planes, mask)
         return planes, mask
 
     def _present(self, planes: NDArray[np.float32], mask: NDArray[np.int8]) -> tuple[Any, dict[str, Any]]:

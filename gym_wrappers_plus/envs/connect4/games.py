@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.jit import kernel
+from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.core.splitmix import random_below
 from gym_wrappers_plus.envs.connect4.opponents import CALLABLE, NOBODY, best_cells
 from gym_wrappers_plus.envs.connect4.rules import (
@@ -32,7 +32,7 @@ AGENT_FIRST, OPPONENT_FIRST, EITHER_FIRST = range(3)
 CELL_BITS = np.array([STRIDE * column + row for row in reversed(range(ROWS)) for column in range(COLUMNS)])
 
 
-@kernel
+@lean_kernel
 def start(game: Ints, first: int, opponent: int, depth: int) -> None:
     """Clear the board, and let the opponent open if it is to."""
     game[OWN] = game[FILLED] = game[LAST_CELL] = game[TO_PLAY] = 0
@@ -44,7 +44,7 @@ def start(game: Ints, first: int, opponent: int, depth: int) -> None:
         _reply(game, opponent, depth)
 
 
-@kernel
+@lean_kernel
 def turn(game: Ints, column: int, opponent: int, depth: int) -> float:
     """Play the agent's move and the reply; return the agent's reward."""
     score = _place(game, in_column(playable(game[FILLED]), column))
@@ -56,7 +56,7 @@ def turn(game: Ints, column: int, opponent: int, depth: int) -> float:
     return score / BEST_SCORE
 
 
-@kernel
+@lean_kernel
 def _reply(game: Ints, opponent: int, depth: int) -> int:
     if opponent == CALLABLE:
         game[STATUS] = AWAITING_REPLY
@@ -68,7 +68,7 @@ def _reply(game: Ints, opponent: int, depth: int) -> int:
     return _place(game, cells & -cells)
 
 
-@kernel
+@lean_kernel
 def _place(game: Ints, cell: int) -> int:
     """Put the mover's stone on `cell`, which is 0 for a full column; return the mover's score."""
     wins = cell & winning_cells(game[OWN])
@@ -81,13 +81,13 @@ def _place(game: Ints, cell: int) -> int:
     return score
 
 
-@kernel
+@lean_kernel
 def _pass_turn(game: Ints) -> None:
     game[OWN] ^= game[FILLED]
     game[TO_PLAY] ^= 1
 
 
-@kernel
+@lean_kernel
 def write_planes(game: Ints, planes: NDArray[np.float32]) -> None:
     """Fill 84 floats: the stones of the side to move, then the other side's."""
     own, other = game[OWN], game[OWN] ^ game[FILLED]
@@ -96,7 +96,7 @@ def write_planes(game: Ints, planes: NDArray[np.float32]) -> None:
         planes[CELLS + cell] = (other >> CELL_BITS[cell]) & 1
 
 
-@kernel
+@lean_kernel
 def write_mask(game: Ints, mask: NDArray[np.int8]) -> None:
     """Mark the columns that have room, or all of them on a full board: no mask may be empty."""
     moves = playable(game[FILLED]) if game[FILLED] != BOARD else BOARD
@@ -104,24 +104,24 @@ def write_mask(game: Ints, mask: NDArray[np.int8]) -> None:
         mask[column] = in_column(moves, column) != 0
 
 
-@kernel
+@lean_kernel
 def turn_and_show(
-    game: Ints, column: int, opponent: int, depth: int, planes: NDArray[np.float32], mask: NDArray[np.int8]
+    games: Ints, column: int, opponent: int, depth: int, planes: NDArray[np.float32], mask: NDArray[np.int8]
 ) -> float:
-    """A whole step of one game, in one call from Python."""
-    reward = turn(game, column, opponent, depth)
-    show(game, planes, mask)
+    """A whole step of the first game, in one call from Python."""
+    reward = turn(games[0], column, opponent, depth)
+    show(games, planes, mask)
     return reward
 
 
-@kernel
-def show(game: Ints, planes: NDArray[np.float32], mask: NDArray[np.int8]) -> None:
-    """Write the observation and the mask of one game."""
-    write_planes(game, planes)
-    write_mask(game, mask)
+@lean_kernel
+def show(games: Ints, planes: NDArray[np.float32], mask: NDArray[np.int8]) -> None:
+    """Write the observation and the mask of the first game."""
+    write_planes(games[0], planes)
+    write_mask(games[0], mask)
 
 
-@kernel
+@lean_kernel
 def start_each(games: Ints, chosen: NDArray[np.bool_], first: int, opponent: int, depth: int) -> None:
     """Start the chosen games."""
     for i in range(len(games)):
@@ -129,7 +129,7 @@ def start_each(games: Ints, chosen: NDArray[np.bool_], first: int, opponent: int
             start(games[i], first, opponent, depth)
 
 
-@kernel
+@lean_kernel
 def turn_each(
     games: Ints,
     columns: Ints,
@@ -149,7 +149,7 @@ def turn_each(
         ended[i] = games[i, STATUS] >= FINISHED
 
 
-@kernel
+@lean_kernel
 def reply_each(games: Ints, waiting: Ints, columns: Ints, rewards: NDArray[np.float64]) -> None:
     """Play the legal replies of a callable opponent in the games `waiting`, and write the agent's rewards."""
     for k in range(len(waiting)):
@@ -157,14 +157,14 @@ def reply_each(games: Ints, waiting: Ints, columns: Ints, rewards: NDArray[np.fl
         rewards[waiting[k]] = -_place(game, in_column(playable(game[FILLED]), columns[k])) / BEST_SCORE
 
 
-@kernel
+@lean_kernel
 def write_each_planes(games: Ints, planes: NDArray[np.float32]) -> None:
     """Write the planes of each game."""
     for i in range(len(games)):
         write_planes(games[i], planes[i])
 
 
-@kernel
+@lean_kernel
 def write_each_info(
     games: Ints, chosen: NDArray[np.bool_], masks: NDArray[np.int8], forfeited: NDArray[np.bool_]
 ) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.checks import check_choice, check_int, check_option
 from gym_wrappers_plus.core.opponent import CallableOpponent, Policy, SharesOpponent
-from gym_wrappers_plus.core.streams import stream_seed
+from gym_wrappers_plus.core.streams import new_streams, seed_streams
 from gym_wrappers_plus.envs.connect4 import games, opponents, rules
 from gym_wrappers_plus.envs.connect4.games import FILLED, STATUS, STREAM, TO_PLAY, Ints
 from gym_wrappers_plus.envs.connect4.rules import CELLS, COLUMNS, ROWS
@@ -41,7 +41,7 @@ class Table(SharesOpponent):
         self.render_mode = check_choice(NAME, "render_mode", render_mode, (None, *METADATA["render_modes"]))
         self._games = np.zeros((n_games, games.N_FIELDS), np.int64)
         self._games[:, STATUS] = games.FINISHED
-        self._games[:, STREAM] = np.random.default_rng().integers(2**63, size=n_games)
+        self._games[:, STREAM] = new_streams(n_games)
 
     def set_opponent(self, opponent: str | Policy | None, depth: int | None = None) -> None:
         """Swap the opponent, also in the middle of a game. `depth` changes how far "minimax" looks."""
@@ -61,9 +61,7 @@ class Table(SharesOpponent):
         moves = check_option(NAME, options, "moves")
         position = None if moves is None else rules.position(moves)
         table = self._games.copy()  # an opponent that raises leaves the games as they were
-        for i, seed in enumerate(seeds or ()):
-            if seed is not None and chosen[i]:
-                table[i, STREAM] = stream_seed(seed, NAME)
+        seed_streams(table[:, STREAM], chosen, seeds, NAME)
         if position is None:
             games.start_each(table, chosen, self._first, self._opponent, self._depth)
             self._ask_opponent(table, np.empty(len(table)))

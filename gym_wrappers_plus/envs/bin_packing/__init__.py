@@ -1,0 +1,1 @@
+"""Two-dimensional bin packing with gravity, the task that ranked rewards were made for."""
