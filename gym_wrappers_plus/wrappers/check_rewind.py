@@ -42,7 +42,7 @@ def check_rewind(env: gym.Env[Any, Any], *, steps: int = 50, rounds: int = 4, se
                 restored = {"observation": rewindable.set_state(source), "info": rewindable.info}
                 player.compare({key: start[key] for key in restored}, restored, "straight after set_state")
                 for t, (action, expected) in enumerate(trace, 1):
-                    player.compare(expected, player.advance(action), f"{t} steps after set_state")
+                    player.compare(expected, player.advance(action), f"at step {t} after set_state")
 
 
 class _Player:

@@ -117,7 +117,8 @@ class _Window:
         else:  # stored time first, so that NumPy sees no overlap when rewinding and needs no third copy
             self.tape = np.moveaxis(np.zeros((2 * self.length, *batch, size), frames.dtype), 0, -2)
         self.end = self.length  # the window is tape[..., end - length : end, :]
-        self.counts = np.zeros(batch, np.int64)  # of real frames; kept only under "zero_after"
+        self.counts = np.zeros(batch, np.int64)  # of real frames; kept only while `unfilled`
+        self.unfilled = 0  # under "zero_after", the steps until every window is full
 
     def next_frames(self) -> NDArray[Any]:
         """Return the frames that `advance` will bring into the window, to be filled."""
@@ -128,7 +129,8 @@ class _Window:
 
     def advance(self) -> None:
         self.end += 1
-        if self._padding == "zero_after":
+        if self.unfilled:
+            self.unfilled -= 1
             self.counts += 1
 
     def restart(self, envs: Any, frames: NDArray[Any]) -> None:
@@ -139,12 +141,13 @@ class _Window:
         window[envs] = first[..., None, :] if self._padding == "reset" else 0
         window[..., -1, :][envs] = first
         self.counts[envs] = 1
+        self.unfilled = self.length - 1 if self._padding == "zero_after" else 0
 
     def read(self, envs: Any = ...) -> NDArray[Any]:
         """Copy out the windows of `envs`."""
         window = self.tape[envs, self.end - self.length : self.end, :]
         out = window.copy()
-        if self._padding == "zero_after":
+        if self.unfilled:
             counts, rows = self.counts[envs].reshape(-1), out.reshape(-1, *out.shape[-2:])
             short = (counts < self.length).nonzero()[0]
             if len(short):
@@ -191,12 +194,8 @@ class History(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         )
         gym.Wrapper.__init__(self, env)
         self.observation_space = window.space
-        self._is_flat_copy = (
-            window.frames.is_observation
-            and len(window.frame_shape) == 1
-            and flatten
-            and padding != "zero_after"
-        )
+        self._is_plain = window.frames.is_observation and len(window.frame_shape) == 1
+        self._flattens = bool(flatten)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -207,11 +206,13 @@ class History(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         window = self._window
-        if self._is_flat_copy and window.end < len(window.tape):  # the common case, without the calls below
+        if self._is_plain and window.end < len(window.tape) and not window.unfilled:
+            # The common case, without the calls below.
             observation, reward, terminated, truncated, info = self.env.step(action)
             window.tape[window.end] = observation
             window.end = end = window.end + 1
-            return window.tape[end - window.length : end].flatten(), reward, terminated, truncated, info
+            frames = window.tape[end - window.length : end]
+            return frames.flatten() if self._flattens else frames.copy(), reward, terminated, truncated, info
         frame = window.next_frames()
         window.frames.write_action(frame, action)
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -219,16 +220,20 @@ class History(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         window.advance()
         return window.read(), reward, terminated, truncated, info
 
-    def get_layer_state(self) -> tuple[NDArray[Any], int]:
+    def get_layer_state(self) -> tuple[NDArray[Any], int, int]:
         """Return the window, for `Rewindable`."""
         window = self._window
-        return window.tape[window.end - window.length : window.end].copy(), int(window.counts)
+        return (
+            window.tape[window.end - window.length : window.end].copy(),
+            int(window.counts),
+            window.unfilled,
+        )
 
-    def set_layer_state(self, state: tuple[NDArray[Any], int]) -> None:
+    def set_layer_state(self, state: tuple[NDArray[Any], int, int]) -> None:
         """Restore what `get_layer_state` returned."""
         window = self._window
         window.end = window.length
-        window.tape[: window.length], window.counts[...] = state
+        window.tape[: window.length], window.counts[...], window.unfilled = state
 
 
 class VectorHistory(VectorLayer):

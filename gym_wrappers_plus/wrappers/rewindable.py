@@ -101,6 +101,8 @@ class Rewindable(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             seed = check_int("Rewindable", "seed", seed, 0)
         if keep_learned is not False:
             keep_learned = check_bool("Rewindable", "keep_learned", keep_learned)
+        if self._moment is None:  # layers set up at their first reset what no state holds, such as functions
+            self.env.reset(seed=0)
         self._stack.restore(state._parts, is_own, seed, keep_learned)
         self._moment = state._moment
         return copy_output(state._moment[1])

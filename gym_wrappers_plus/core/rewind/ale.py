@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.rewind.parts import Part
 
 _STICKINESS = "repeat_action_probability"
+# These games keep more in the video chip than an ALEState holds, so only playing the episode again restores them.
+REPLAYED_GAMES = frozenset({"air_raid", "tic_tac_toe_3d", "video_checkers", "video_chess", "yars_revenge"})
 _NOOP = (0, 0.0)  # an action and its paddle strength
 
 
@@ -49,6 +51,8 @@ class RewindableALE:
         self.held: tuple[Any, float] = _NOOP
         self.screen: NDArray[np.uint8] | None = None  # of a restored state, until the emulator draws again
         self.starts_mid_frame = False
+        self.keeps_log = False
+        self.log: list[Any] = []  # the machine after the last reset, then the action of each frame
         self.is_fresh = True  # no frame has run since a reset
         ale.setFloat(_STICKINESS, 0.0)
         self._seed_draws()
@@ -62,12 +66,16 @@ class RewindableALE:
         if self.draws.getrandbits(64) % 2**32 >= self.stickiness * 2**32:
             self.held = action, paddle_strength
         self.screen, self.is_fresh = None, False
+        if self.keeps_log:
+            self.log.append(self.held)
         return self.interface.act(*self.held)
 
     def reset_game(self) -> None:
         """Start a new game."""
         self.held, self.screen, self.is_fresh = (0, self.held[1]), None, True
         self.interface.reset_game()
+        if self.keeps_log:
+            self.log = [self.interface.cloneState(include_rng=True)]
 
     def loadROM(self, path: Any) -> None:
         """Load a game, which is also when a new seed takes effect."""
@@ -100,6 +108,7 @@ class Emulator(Part):
             before = layer.ale.cloneState(include_rng=True)
             if layer.ale.stickiness:  # the emulator reads its settings only when it loads a game
                 layer.load_game()
+            layer.ale.keeps_log = layer._game in REPLAYED_GAMES
             layer.ale.starts_mid_frame = reset_ends_mid_frame(layer.ale.interface)
             restore_machine(layer.ale.interface, before, layer.ale.starts_mid_frame, False)
         self._ale: RewindableALE = layer.ale
@@ -108,19 +117,20 @@ class Emulator(Part):
     def capture(self) -> Any:
         ale = self._ale
         screen = ale.getScreenRGB() if self.layer.render_mode == "rgb_array" else None
-        return (
-            ale.interface.cloneState(include_rng=True),
-            ale.is_fresh,
-            ale.held,
-            ale.draws.getstate(),
-            screen,
-        )
+        machine = tuple(ale.log) if ale.keeps_log else ale.interface.cloneState(include_rng=True)
+        return machine, ale.is_fresh, ale.held, ale.draws.getstate(), screen
 
     def restore(self, saved: Any, keep_learned: bool) -> None:
         ale = self._ale
         machine, was_fresh, ale.held, draws, ale.screen = saved
-        mid_frame = ale.starts_mid_frame
-        restore_machine(ale.interface, machine, mid_frame and was_fresh, mid_frame and ale.is_fresh)
+        if ale.keeps_log:
+            ale.log = list(machine)
+            restore_machine(ale.interface, machine[0], True, False)
+            for held in machine[1:]:
+                ale.interface.act(*held)
+        else:
+            mid_frame = ale.starts_mid_frame
+            restore_machine(ale.interface, machine, mid_frame and was_fresh, mid_frame and ale.is_fresh)
         ale.is_fresh = was_fresh
         ale.draws.setstate(draws)
 

@@ -1,8 +1,8 @@
 """A deep copy made for rewinding: quick on plain data, faithful to sharing, and loud about what it cannot copy.
 
-The same walk runs both ways. Arrays and containers are copied, since the caller may hold the old ones as
-observations. Generators and plain objects turn into tokens on the way out, and on the way back into the env that
-they came from are refilled in place, since others may hold them too.
+The same walk runs both ways. Containers, generators and plain objects turn into tokens on the way out. On the way
+back into the env that they came from they are refilled in place, since others may hold them too. Arrays are always
+copied, since the caller may hold the old ones as observations.
 """
 
 import collections
@@ -95,14 +95,27 @@ class _Device(NamedTuple):
         return _Device, (None,)  # a window does not travel
 
 
-class _Object:
+class _Contents:
+    """What an object or a container held. `origin` is that object, and stays behind when this is pickled."""
+
+    fields: dict[str, Any] | None = None
+
     def __init__(self, origin: Any) -> None:
         self.origin = origin
         self.kind: type = type(origin)
-        self.fields: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"origin": None}
+
+
+class _Object(_Contents):
+    pass
+
+
+class _Container(_Contents):
+    items: list[Any]  # of a dict, the keys
+    values: list[Any] | None = None
+    empty: Any = None  # carries what `kind()` would lose, such as a deque's maxlen
 
 
 def _array(cloner: Cloner, array: NDArray[Any]) -> Any:
@@ -129,23 +142,44 @@ def _restore_view(cloner: Cloner, view: _View) -> NDArray[Any]:
     return np.ndarray(view.shape, view.dtype, cloner.clone(view.root), view.offset, view.strides)
 
 
-def _container(cloner: Cloner, container: Any) -> Any:
-    """Copy a list, deque, set or dict, of any subclass."""
-    kind = type(container)
-    twin = cloner.seen[id(container)] = container.copy() if kind in _BARE else copy.copy(container)
-    if kind not in _BARE and hasattr(container, "__dict__") and vars(container) is not container:
-        vars(twin).update({name: cloner.clone(value) for name, value in vars(container).items()})
-    items = cloner.clone_all(container)
+def _container(cloner: Cloner, container: Any) -> _Container:
+    """Save a list, deque, set or dict, of any subclass."""
+    saved = cloner.seen[id(container)] = _Container(container)
+    saved.items = cloner.clone_all([*container])
     if isinstance(container, dict):
-        if items is not container:
-            twin.clear()
-        if items is not container or not ATOMS.issuperset(map(type, container.values())):
-            for key, value in zip(items, container.values(), strict=True):
-                twin[key] = cloner.clone(value)
-    elif items is not container:
-        twin.clear()
-        (twin.update if isinstance(container, set) else twin.extend)(items)
-    return twin
+        saved.values = cloner.clone_all([*container.values()])
+    if saved.kind is collections.deque:
+        saved.empty = collections.deque(maxlen=container.maxlen)
+    elif saved.kind not in _BARE:
+        saved.empty = copy.copy(container)
+        saved.empty.clear()
+        if getattr(container, "__dict__", container) is not container:
+            saved.fields = _clone_fields(cloner, vars(container))
+    return saved
+
+
+def _restore_container(cloner: Cloner, saved: _Container) -> Any:
+    if cloner.in_place:
+        container = saved.origin
+        container.clear()
+    else:
+        container = saved.kind() if saved.empty is None else copy.copy(saved.empty)
+    cloner.seen[id(saved)] = container
+    items = cloner.clone_all(saved.items)
+    if saved.values is not None:
+        for key, value in zip(items, cloner.clone_all(saved.values), strict=True):
+            container[key] = value
+    elif isinstance(container, set):
+        container.update(items)
+    else:
+        container.extend(items)
+    if saved.fields:
+        vars(container).update(_clone_fields(cloner, saved.fields))
+    return container
+
+
+def _clone_fields(cloner: Cloner, fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: cloner.clone(field) for name, field in fields.items()}
 
 
 def _tuple(cloner: Cloner, value: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -158,13 +192,16 @@ def _object(cloner: Cloner, value: Any) -> Any:
         return _Landmark(cloner.landmark_index[id(value)])
     kind: type = type(value)
     if hasattr(kind, "__deepcopy__"):  # it knows best: a tensor, a data frame
-        return copy.deepcopy(value)
+        try:
+            return copy.deepcopy(value)
+        except Exception as error:
+            raise NotPlainDataError(kind) from error
     if not kinds.is_plain_class(kind):
         raise NotPlainDataError(kind)
     saved = cloner.seen[id(value)] = _Object(value)
     fields = dict(getattr(value, "__dict__", ()))
     fields.update({name: getattr(value, name) for name in kinds.slots(kind) if hasattr(value, name)})
-    saved.fields = {name: cloner.clone(field) for name, field in fields.items()}
+    saved.fields = _clone_fields(cloner, fields)
     return saved
 
 
@@ -174,7 +211,7 @@ def _restore_object(cloner: Cloner, saved: _Object) -> Any:
     else:
         value = saved.kind() if saved.kind is types.SimpleNamespace else object.__new__(saved.kind)
     cloner.seen[id(saved)] = value
-    fields = {name: cloner.clone(field) for name, field in saved.fields.items()}
+    fields = _clone_fields(cloner, saved.fields or {})
     for name, slot in kinds.slots(saved.kind).items():
         if name in fields:
             slot.__set__(value, fields.pop(name))
@@ -203,6 +240,7 @@ _RULES: dict[type, _Rule] = {
     SavedGenerator: lambda cloner, saved: saved.restore(cloner.in_place),
     _View: _restore_view,
     _Object: _restore_object,
+    _Container: _restore_container,
     _Landmark: lambda cloner, landmark: cloner.landmarks[landmark.number],
     _Method: lambda cloner, method: getattr(cloner.clone(method.owner), method.name),
     _Device: lambda cloner, saved: saved.device,

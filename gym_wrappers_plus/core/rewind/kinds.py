@@ -6,6 +6,7 @@ import functools
 import numbers
 import pathlib
 import re
+import struct
 import types
 import uuid
 from typing import Any
@@ -43,10 +44,11 @@ def is_plain_class(kind: type) -> bool:
     if hasattr(kind, "__del__"):
         return False
     try:
-        object.__new__(kind)  # Python refuses this for a type with a native part
+        object.__new__(kind)  # Python refuses this for most types with a native part
     except TypeError:
         return False
-    return True
+    pointers = len(slots(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    return kind.__basicsize__ <= object.__basicsize__ + pointers * struct.calcsize("P")  # SWIG's hold more
 
 
 @functools.cache

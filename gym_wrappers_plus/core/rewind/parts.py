@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection
 from typing import Any
 
+import gymnasium as gym
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from gym_wrappers_plus.core.rewind import kinds
@@ -14,7 +15,7 @@ from gym_wrappers_plus.core.streams import stream_seed
 
 # Gymnasium's bookkeeping, and how a layer is shown.
 _NEVER_STATE = frozenset(
-    {"env", "spec", "_cached_spec", "metadata", "_metadata", "_saved_kwargs", "render_mode"}
+    {"spec", "_cached_spec", "metadata", "_metadata", "_saved_kwargs", "render_mode"}
     | {"_action_space", "_observation_space", "_ezpickle_args", "_ezpickle_kwargs"}
 )
 
@@ -68,6 +69,8 @@ class Attributes(Part):
         self._attributes: dict[str, Any] = vars(layer)
         self._cloner = cloner
         self._ignored = _NEVER_STATE.union(getattr(kind, "not_state", ()))
+        if isinstance(layer, gym.Wrapper):  # under a base env, an `env` is data like any other
+            self._ignored |= {"env"}
         self._constant = constant
         self._cloned: list[str] = []
         self._sort()
@@ -97,10 +100,10 @@ class Attributes(Part):
                 cloned[name] = self._cloner.clone(value)
             except NotPlainDataError as error:
                 raise self._refusal(name, error.args[0]) from None
-        return kept, cloned, self._blank, len(self._attributes)
+        return kept, cloned, self._blank, self._left_out_names, len(self._attributes)
 
     def restore(self, saved: Any, keep_learned: bool) -> None:
-        kept, cloned, blank, size = saved
+        kept, cloned, blank, left_out, size = saved
         attributes, cloner = self._attributes, self._cloner
         spared = {}
         for name in blank:  # a window may have been opened since
@@ -109,12 +112,12 @@ class Attributes(Part):
                 spared[name] = value
         attributes.update(kept)
         for name, value in cloned.items():
-            if not (keep_learned and isinstance(attributes.get(name), RunningMeanStd)):
+            if name not in spared and not (keep_learned and isinstance(attributes.get(name), RunningMeanStd)):
                 attributes[name] = cloner.clone(value)
         if spared:
             attributes.update(spared)
         if len(attributes) != size or not cloner.in_place:
-            for name in attributes.keys() - kept.keys() - cloned.keys() - self._ignored:
+            for name in attributes.keys() - kept.keys() - cloned.keys() - self._ignored - left_out:
                 if not self._is_stateless(attributes[name]):
                     del attributes[name]
 
@@ -131,6 +134,7 @@ class Attributes(Part):
         self._left_out = [
             (name, type(value)) for name, value in self._attributes.items() if name not in state
         ]
+        self._left_out_names = frozenset(name for name, _ in self._left_out)
         self._left_out_containers = [
             name
             for name, kind in self._left_out

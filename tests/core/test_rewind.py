@@ -1,0 +1,351 @@
+"""Envs as users write them."""
+
+import collections
+import copy
+import dataclasses
+import enum
+import logging
+import random
+import types
+
+import gymnasium as gym
+import numpy as np
+import pygame
+import pytest
+
+import gym_wrappers_plus as gwp
+from tests.helpers import assert_same
+from tests.rewinding import assert_replays, play
+
+
+class Custom(gym.Env):
+    """Runs `set_up(self)` at each reset, and pays `move(self, action)` plus a draw from `np_random`."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.set_up()
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(self.move(int(action))) + self.np_random.random(), False, False, {}
+
+    def set_up(self):
+        self.total = 0
+
+    def move(self, action):
+        self.total += action
+        return self.total
+
+
+class Colour(enum.Enum):
+    RED, BLUE = 1, 2
+
+
+Point = collections.namedtuple("Point", "x trail")
+
+
+@dataclasses.dataclass(eq=False)
+class Unit:
+    env: object
+    health: int = 0
+    friend: object = None
+
+
+@dataclasses.dataclass(slots=True)
+class Drift:
+    level: float = 0.0
+
+    def __call__(self):
+        self.level += 1
+        return self.level
+
+
+class Containers(Custom):
+    def set_up(self):
+        self.grid, self.visited, self.queue = [[0] * 3 for _ in range(2)], set(), collections.deque([0], 3)
+        self.counts, self.tally = collections.defaultdict(list), collections.Counter()
+        self.point, self.colour = Point(0, []), Colour.RED
+        self.settings, self.box = types.SimpleNamespace(level=0), pygame.Rect(0, 0, 1, 1)
+        self.cells = np.array([[], [1]], object)
+
+    def move(self, action):
+        self.grid[1][action] += 1
+        self.visited.add(sum(self.grid[1]) * action)
+        self.queue.append(action)
+        self.counts[action].append(1)
+        self.tally[action] += 1
+        self.point.trail.append(1)
+        self.cells[0].append(1)
+        self.colour = Colour(3 - self.colour.value)
+        self.settings.level += 1
+        self.box.x += 1
+        lengths = sum(map(len, (self.visited, self.counts[1], self.point.trail, self.cells[0])))
+        return (
+            lengths
+            + self.grid[1][0]
+            + sum(self.queue)
+            + self.tally[2]
+            + self.colour.value
+            + self.settings.level
+            + self.box.x
+        )
+
+
+class SharedObjects(Custom):
+    def set_up(self):
+        self.hero, self.drift = Unit(self), Drift()
+        self.units = [Unit(self, friend=self.hero), self.hero]
+        self.hero.friend, self.places = self.units[0], {self.hero: 0}
+
+    def move(self, action):
+        assert self.hero.env is self
+        self.units[1].health += action
+        self.places[self.hero] += 1
+        return self.hero.friend.friend.health + self.places[self.units[1]] + self.drift()
+
+
+class Views(Custom):
+    def set_up(self):
+        self.state = np.zeros((2, 3), order="F")
+        self.velocity, self.same = self.state[1, ::-1], self.state
+
+    def move(self, action):
+        self.velocity[action] += 1
+        return self.same[1, 0]
+
+
+class Generators(Custom):
+    def set_up(self):
+        seed = self.np_random_seed
+        self.old, self.python = np.random.RandomState(seed), random.Random(seed)
+        self.others = {"philox": np.random.Generator(np.random.Philox(seed))}
+        self.alias, self.draw = self.np_random, self.old.normal
+
+    def draws(self):
+        return [
+            self.draw(),
+            self.old.rand(),
+            self.python.gauss(),
+            self.others["philox"].random(),
+            self.alias.random(),
+        ]
+
+    def move(self, action):
+        return sum(self.draws())
+
+
+class ChangingAttributes(Custom):
+    def set_up(self):
+        self.goal, self.phase, self.log, self.scale = None, self.rising, logging.getLogger(), lambda x: 2 * x
+
+    def rising(self):
+        self.phase = self.falling
+        return 1
+
+    def falling(self):
+        self.phase = self.rising
+        return -1
+
+    def move(self, action):
+        self.steps = getattr(self, "steps", 0) + 1
+        if self.goal is None:
+            self.goal = np.zeros(1)
+        self.goal += action
+        return self.scale(self.phase()) + self.steps + self.goal[0]
+
+
+class HoldsAnEnv(Custom):
+    def set_up(self):
+        self.env = gym.make("FrozenLake8x8-v1")
+        self.env.reset(seed=self.np_random_seed)
+
+    def move(self, action):
+        return self.env.step(action)[0]
+
+
+class OwnState(Custom):
+    """Shares its live list, and leaves `np_random` out."""
+
+    def set_up(self):
+        self.moves, self.connection = [], iter(())
+
+    def move(self, action):
+        self.moves.append(action)
+        return sum(self.moves)
+
+    def get_state(self):
+        return self.moves
+
+    def set_state(self, state):
+        self.moves = state
+
+
+class SwapsItsEnv(gym.Wrapper):
+    """As RLlib's AlphaZero examples do."""
+
+    def get_state(self):
+        return copy.deepcopy(self.env)
+
+    def set_state(self, state):
+        self.env = copy.deepcopy(state)
+
+
+class KeepsOnlyItsOwn(gym.RewardWrapper):
+    count = 0
+
+    def reward(self, reward):
+        self.count += 1
+        return reward + self.count
+
+    def get_state(self):
+        return self.count
+
+    def set_state(self, state):
+        self.count = state
+
+
+class Hooked(OwnState):
+    def get_layer_state(self):
+        return tuple(self.moves), self.np_random.bit_generator.state
+
+    def set_layer_state(self, state):
+        self.moves, self.np_random.bit_generator.state = list(state[0]), state[1]
+
+
+ENVS = {
+    **{
+        kind.__name__: kind
+        for kind in (
+            Containers,
+            SharedObjects,
+            Views,
+            Generators,
+            ChangingAttributes,
+            HoldsAnEnv,
+            OwnState,
+            Hooked,
+        )
+    },
+    "SwapsItsEnv": lambda: SwapsItsEnv(gym.wrappers.TimeLimit(Custom(), 12)),
+    "KeepsOnlyItsOwn": lambda: KeepsOnlyItsOwn(gym.wrappers.TimeLimit(Custom(), 12)),
+}
+
+
+def started(env):
+    env = gwp.Rewindable(env)
+    env.reset(seed=0)
+    return env
+
+
+@pytest.mark.parametrize("lead_in", [0, 5])
+@pytest.mark.parametrize("name", ENVS)
+def test_replays(name, lead_in):
+    assert_replays(ENVS[name], lead_in=lead_in)
+
+
+@pytest.mark.parametrize("name", ENVS)
+def test_a_seed_redraws(name):
+    env = started(ENVS[name]())
+    root, rewards = env.get_state(), []
+    for seed in None, 1, 2, 1:
+        env.set_state(root, seed=seed)
+        rewards.append(env.step(0)[1])
+    assert len(set(rewards)) == 3
+    assert rewards[1] == rewards[3]
+
+
+def test_a_seed_redraws_every_kind_of_generator():
+    env = started(Generators())
+    root, draws = env.get_state(), []
+    for seed in None, 1, 2:
+        env.set_state(root, seed=seed)
+        draws += env.unwrapped.draws()
+    assert len(set(draws)) == 15
+
+
+def test_an_object_that_the_user_holds_is_rewound_in_place():
+    env = started(SharedObjects())
+    hero = env.unwrapped.hero
+    with env.search():
+        env.step(2)
+    assert env.unwrapped.hero is hero
+    assert hero.health == 0
+
+
+def test_a_list_that_the_user_passed_in_gets_the_real_steps_only():
+    class Logs(gym.ActionWrapper):
+        def action(self, action):
+            self.log.append(action)
+            return action
+
+    inner = Logs(Custom())
+    inner.log = log = []
+    env = started(inner)
+    for action in 1, 2:
+        with env.search():
+            env.step(0)
+        env.step(action)
+    assert log == [1, 2]
+
+
+def test_an_array_that_the_user_holds_is_left_as_it_was():
+    env = started(Views())
+    with env.search():
+        env.step(2)
+        held = env.unwrapped.state
+    assert (held.sum(), env.unwrapped.state.sum()) == (1, 0)
+
+
+def test_a_read_only_array_is_not_copied_and_a_window_stays_open():
+    env = started(Custom())
+    inner = env.unwrapped
+    inner.prices = prices = np.zeros(10)
+    inner.prices.flags.writeable = False
+    inner.window, inner.images = None, []
+    with env.search():
+        inner.window = window = pygame.Surface((1, 1))
+        inner.images.append(window)
+    assert inner.prices is prices
+    assert (inner.window, inner.images) == (window, [window])
+
+
+def test_an_edit_of_a_transition_table_is_rewound():
+    class Melts(gym.Wrapper):
+        def step(self, action):
+            self.unwrapped.P[0][action] = [(1.0, 5, -1.0, True)]
+            return self.env.step(action)
+
+    env = started(Melts(gym.make("FrozenLake-v1")))
+    with env.search():
+        env.step(0)
+    assert_same(env.unwrapped.P, gym.make("FrozenLake-v1").unwrapped.P)
+
+
+def test_an_open_file_is_refused_by_name_whenever_it_appears(tmp_path):
+    env = started(Custom())
+    with (tmp_path / "log").open("w") as file:
+        env.unwrapped.outputs = {"log": file}
+        message = "cannot capture Custom: its attribute 'outputs' holds a TextIOWrapper"
+        with pytest.raises(TypeError, match=message):
+            env.get_state()
+        with pytest.raises(TypeError, match=message):
+            gwp.Rewindable(env.unwrapped)
+
+
+@pytest.mark.parametrize(
+    "value", [iter([1]), (i for i in ()), random.SystemRandom()], ids=lambda each: type(each).__name__
+)
+def test_what_has_hidden_state_is_refused_unless_declared(value):
+    class Declared(Custom):
+        not_state = ("extra",)
+
+    refused, declared = Custom(), Declared()
+    refused.extra = declared.extra = value
+    with pytest.raises(TypeError, match="'extra'"):
+        gwp.Rewindable(refused)
+    env = started(declared)
+    with env.search():
+        expected = play(env, 3)
+    assert_same(play(env, 3), expected)

@@ -1,0 +1,41 @@
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import gym_wrappers_plus as gwp
+
+
+def test_a_counter_in_a_closure_is_caught():
+    counter = itertools.count()
+    env = gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: next(counter))
+    with pytest.raises(AssertionError, match="at step 1 after set_state, reward is"):
+        gwp.check_rewind(env)
+
+
+def test_an_env_that_samples_its_own_space_is_caught():
+    class Slips(gym.ActionWrapper):
+        def action(self, action):
+            return self.action_space.sample()
+
+    with pytest.raises(AssertionError, match="observation is"):
+        gwp.check_rewind(Slips(gym.make("Pendulum-v1")))
+
+
+def test_state_that_shows_only_in_the_info_of_a_reset_is_caught():
+    class CountsOnItsClass(gym.Wrapper):
+        episodes = 0
+
+        def reset(self, **kwargs):
+            CountsOnItsClass.episodes += 1
+            return self.env.reset(**kwargs)[0], {"log": [CountsOnItsClass.episodes]}
+
+    with pytest.raises(AssertionError, match=r"info\['log'\]\[0\] is"):
+        gwp.check_rewind(CountsOnItsClass(gym.make("CartPole-v1")))
+
+
+def test_nan_and_masks_are_no_obstacle_and_nothing_is_learnt():
+    env = gym.make("R2-Connect4-v0", on_illegal="raise", warmup_episodes=4)
+    gwp.check_rewind(gym.wrappers.TransformReward(env, lambda reward: np.nan))
+    assert len(env.get_wrapper_attr("buffer")) == 4
