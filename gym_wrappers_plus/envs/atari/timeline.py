@@ -16,11 +16,11 @@ _UNFINISHED_CYCLES = 50_000  # ALE gives up on a frame after 25,000 instructions
 
 
 class Moment(NamedTuple):
-    """Restore `start`, replay `events`, then restore `end` if there is one."""
+    """Restore the first mark, replay the events after every mark, then restore `end` if there is one."""
 
-    start: ALEState
-    events: tuple[Event, ...]
-    end: ALEState | None
+    marks: tuple[tuple[ALEState, tuple[Event, ...]], ...]
+    end: ALEState | None = None
+    marks_to_wait: int = 0
 
 
 class Timeline:
@@ -43,7 +43,8 @@ class Timeline:
 
     def reset(self, from_power_on: bool) -> None:
         """Start a new game. Some games remember earlier ones, unless they start from power-on."""
-        self.restore(Moment(self._power_on if from_power_on else self._ale.cloneState(), (None,), None))
+        start = self._power_on if from_power_on else self._ale.cloneState()
+        self.restore(Moment(((start, (None,)),)))
 
     def open_log(self) -> list[Event]:
         """Return the list to which the caller appends the action of each frame that it is about to play."""
@@ -60,27 +61,28 @@ class Timeline:
         """Capture the present."""
         now = self._look()
         if self._known_finished and not self._needs_screens:
-            return Moment(now, (), None)
+            return Moment(((now, ()),))
         self._forget()
-        events = tuple(event for _, log in self._marks for event in log)
-        return Moment(self._marks[0][0], events, now if self._known_finished else None)
+        marks = tuple((state, tuple(log)) for state, log in self._marks)
+        return Moment(marks, now if self._known_finished else None, self._marks_to_wait)
 
     def restore(self, moment: Moment) -> None:
         """Go back to what `save` returned."""
-        ale, (start, events, end) = self._ale, moment
-        if not (self._known_finished or (events and events[0] is None)):
+        ale, (marks, end, self._marks_to_wait) = self._ale, moment
+        start, events = marks[0]
+        if not (self._known_finished or (events and events[0] is None)):  # a reset works from any frame
             self._finish_frame()
         ale.restoreState(start)
-        for event in events:
-            if event is None:
-                ale.reset_game()
-            else:
-                ale.act(event)
+        self._marks = [(state, list(log)) for state, log in marks]
+        for _, log in marks:
+            for event in log:
+                if event is None:
+                    ale.reset_game()
+                else:
+                    ale.act(event)
         if end is not None:
             ale.restoreState(end)
-        self._marks = [(start, list(events))]
         self._known_finished = end is not None or not events
-        self._marks_to_wait = 0 if len(events) <= _LEAD_IN else _LEAD_IN
 
     def _look(self) -> ALEState:
         now = self._ale.cloneState()

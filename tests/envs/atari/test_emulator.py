@@ -1,0 +1,144 @@
+import copy
+import pickle
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import gym_wrappers_plus as gwp
+from gym_wrappers_plus.envs.atari import GAMES, Emulator
+from gym_wrappers_plus.envs.atari.roms import find_game, rom_path
+from tests.helpers import assert_same
+
+gym.register_envs(ale_py)
+
+
+def test_the_games_are_ale_pys():
+    specs = {spec.name: spec for spec in gym.registry.values() if spec.namespace == "ALE"}
+    assert set(GAMES) == set(specs)
+    assert all(rom_path(find_game(name)).stem == spec.kwargs["game"] for name, spec in specs.items())
+
+
+@pytest.mark.parametrize(
+    ("game", "obs_type", "kwargs"),
+    [
+        ("Qbert", "ram", {}),
+        ("Enduro", "grayscale", {"full_action_space": True}),
+        ("Adventure", "grayscale", {}),
+        ("Breakout", "rgb", {"mode": 4, "difficulty": 1}),
+    ],
+)
+def test_it_plays_as_ale_pys_env_also_after_other_games(game, obs_type, kwargs):
+    ours = Emulator(game, obs_type=obs_type, **kwargs)
+    stock = gym.make(f"ALE/{game}-v5", obs_type=obs_type, frameskip=1, repeat_action_probability=0, **kwargs)
+    assert (ours.observation_space, ours.action_space) == (stock.observation_space, stock.action_space)
+    assert ours.get_action_meanings() == stock.unwrapped.get_action_meanings()
+    ours.reset()
+    ours.step(1, frames=300)
+    for seed in (0, None):
+        assert_same(ours.reset(seed=seed)[0], stock.reset(seed=seed)[0])
+        for action in np.random.default_rng(0).integers(ours.action_space.n, size=150):
+            assert_same(ours.step(action)[:4], stock.step(action)[:4])
+
+
+def test_a_seeded_reset_does_not_load_the_rom(tmp_path, monkeypatch):
+    env = Emulator("Pong")
+    monkeypatch.setenv("ALE_ROMS_DIR", str(tmp_path))  # where there is none
+    assert env.reset(seed=np.int64(3))[1]["episode_frame_number"] == 0
+
+
+def test_the_frame_limit_truncates():
+    env = Emulator("Pong", obs_type="ram", max_num_frames_per_episode=10)
+    env.reset()
+    *_, terminated, truncated, info = env.step(0, frames=50)
+    assert (terminated, truncated, info["episode_frame_number"], info["game_over"]) == (False, True, 10, True)
+    assert Emulator("Pong").ale.getInt("max_num_frames_per_episode") == 108_000
+
+
+def test_actions_stick_at_the_rate():
+    """ALE's state holds the paddle's position, so it shows whether a new action took effect at once."""
+    sticky = Emulator("Breakout", obs_type="ram", repeat_action_probability=0.25)
+    sticky.reset(seed=0)
+    state, stuck = sticky.get_layer_state(), 0
+    sticky.ale.act(ale_py.Action.NOOP)
+    idle = sticky.ale.cloneState()
+    for seed in range(2000):
+        sticky.set_layer_state(state)
+        sticky.reseed_layer(seed)
+        sticky.step(2)
+        stuck += sticky.ale.cloneState() == idle
+    assert stuck / 2000 == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize("action", [-1, 6, 1.0, np.nan, None, [1, 2]])
+def test_a_bad_action_is_refused_and_the_game_goes_on(action):
+    env = Emulator("Pong", obs_type="ram")
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="from 0 to 5"):
+        env.step(action)
+    assert env.step(np.array(1))[-1]["episode_frame_number"] == 1
+
+
+@pytest.mark.parametrize(
+    ("game", "obs_type"),
+    [
+        ("Qbert", "ram"),  # resets in mid-frame
+        ("TicTacToe3D", "ram"),  # thinks for many frames
+        ("TicTacToe3D", "grayscale"),
+        ("YarsRevenge", "grayscale"),  # leaves more in the video chip than ALE saves
+        ("Trondead", "grayscale"),  # draws short frames
+    ],
+)
+def test_any_state_loads_exactly_from_any_other_in_another_emulator(game, obs_type):
+    first, second = (gwp.Rewindable(Emulator(game, obs_type=obs_type)) for _ in range(2))
+    rng = np.random.default_rng(0)
+    first.reset(seed=0)
+    trace = []
+    for action in rng.integers(first.action_space.n, size=100).repeat(4):
+        trace.append((first.get_state(), action, first.step(action), first.unwrapped.ale.cloneState()))
+        if trace[-1][2][2]:
+            first.reset()
+    for t in [*rng.permutation(len(trace)), 0, 1, 0]:
+        state, action, result, machine = trace[t]
+        second.set_state(state)
+        assert_same(second.step(action), result)
+        assert second.unwrapped.ale.cloneState() == machine
+
+
+def test_states_do_not_grow_along_a_search():
+    env = gwp.Rewindable(gwp.atari.FrameSkip(Emulator("Qbert", obs_type="grayscale"), 5))
+    env.reset(seed=0)
+    sizes = []
+    for _ in range(40):
+        env.step(0)
+        env.set_state(state := env.get_state())
+        sizes.append(len(pickle.dumps(state)))
+    assert max(sizes[20:]) < min(sizes[10:20]) + 100
+
+
+@pytest.mark.parametrize("frames", [0, 3, 700])
+def test_a_copy_keeps_the_game_its_screen_and_its_sticky_action(frames):
+    env = Emulator("Qbert", obs_type="ram", repeat_action_probability=0.8, render_mode="rgb_array")
+    env.reset(seed=0)
+    for t in range(frames):
+        env.step(t % 6)
+    envs = [env, copy.deepcopy(env), pickle.loads(pickle.dumps(env))]
+    futures = [[each.render(), *(each.step(t % 6) for t in range(60))] for each in envs]
+    assert_same(futures[1:], futures[:1] * 2)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "message"),
+    [
+        ({"game": "Brekout"}, "no Atari game 'Brekout': did you mean 'Breakout'"),
+        ({"game": "zzzz"}, "atari.GAMES"),
+        ({"game": "Pong", "mode": 99}, "Pong needs mode to be one of 0, 1"),
+        ({"game": "Pong", "difficulty": 9}, "Pong needs difficulty"),
+        ({"game": "Pong", "repeat_action_probability": 25}, "repeat_action_probability"),
+        ({"game": "Pong", "render_mode": "ansi"}, "render_mode"),
+    ],
+)
+def test_bad_arguments(kwargs, message):
+    with pytest.raises(ValueError, match=message):
+        Emulator(**kwargs)

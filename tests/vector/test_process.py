@@ -1,0 +1,256 @@
+import copy
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+from gym_wrappers_plus.vector.process import ProcessVectorEnv
+from gym_wrappers_plus.vector.worker import WorkerDiedError
+from tests.helpers import Scripted, assert_same, assert_same_episodes, every_mode, sync
+
+
+class Chatty(Scripted):
+    """Has infos of every kind. It calls `fault`, if it is given one, at its next step."""
+
+    fault = None
+
+    def step(self, action):
+        if self.fault:
+            self.fault()
+        *result, _ = super().step(action)
+        info = {"int": 1, "bool": result[2], "array": np.arange(2), "nested": {"x": result[1]}, "text": "é"}
+        return *result, info | ({"sometimes": 0.5} if result[1] > 0 else {})
+
+    def pid(self):
+        return os.getpid()
+
+
+class AwkwardError(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left():
+    before = multiprocessing.active_children()
+    yield
+    assert set(multiprocessing.active_children()) <= set(before)
+
+
+@pytest.fixture
+def envs():
+    with closing(ProcessVectorEnv([Chatty] * 3, n_workers=3)) as envs:
+        envs.reset(seed=0)
+        yield envs
+
+
+@every_mode
+@pytest.mark.parametrize(("num_envs", "n_workers"), [(1, None), (5, 1), (5, 2), (2, 8)])
+def test_the_results_are_those_of_sync(mode, num_envs, n_workers):
+    with closing(ProcessVectorEnv([Chatty] * num_envs, autoreset_mode=mode, n_workers=n_workers)) as ours:
+        assert_same_episodes(ours, sync(Chatty, mode, num_envs))
+        assert len(set(ours.call("pid"))) == min(num_envs, n_workers or 1)
+
+
+def test_nested_spaces():
+    def make():
+        space = spaces.Dict(a=spaces.Discrete(5), b=spaces.Tuple([spaces.Box(0, 9, (2, 2), np.uint8)]))
+        return Scripted(observation_space=space, action_space=space)
+
+    with closing(ProcessVectorEnv([make] * 3, autoreset_mode="SAME_STEP", n_workers=2)) as ours:
+        assert_same_episodes(ours, sync(make, AutoresetMode.SAME_STEP, 3), steps=20)
+
+
+def test_the_default_is_a_worker_for_each_core():
+    cores = len(os.sched_getaffinity(0))
+    with closing(ProcessVectorEnv([Chatty] * (cores + 1))) as envs:
+        assert len(set(envs.call("pid"))) == cores
+
+
+def test_call_get_attr_and_set_attr_reach_each_env(envs):
+    envs.set_attr("label", ["a", "b", "c"])
+    assert envs.get_attr("label") == ("a", "b", "c")
+    envs.set_attr("double", lambda x, times=2: x * times)
+    assert envs.call("double", 4, times=3) == (12, 12, 12)
+
+
+def test_mistakes_leave_it_usable_and_no_env_moved(envs):
+    for error, mistake in [
+        (AttributeError, lambda: envs.get_attr("missing")),
+        (ValueError, lambda: envs.call("step", 0)),
+        (ValueError, lambda: envs.set_attr("label", [1, 2])),
+        (ValueError, lambda: envs.step([0, 0, 3])),
+        (ValueError, lambda: envs.step([0, 0])),
+        (ValueError, lambda: envs.reset(seed=[1, 2])),
+    ]:
+        with pytest.raises(error):
+            mistake()
+    envs.step([0, 1, 2])
+    assert envs.get_attr("actions") == ([0], [1], [2])
+
+
+def test_a_step_that_needs_a_reset_is_refused():
+    with closing(ProcessVectorEnv([lambda: Scripted([[1.0]])] * 2, autoreset_mode="DISABLED")) as envs:
+        for _ in range(2):
+            with pytest.raises(gym.error.ResetNeeded, match=r"\[0, 1\]"):
+                envs.step([0, 0])
+            envs.reset()
+            envs.step([0, 0])
+
+
+def test_a_copy_keeps_the_games_in_progress(envs):
+    envs.step([0, 0, 0])
+    with closing(copy.deepcopy(envs)) as twin, closing(pickle.loads(pickle.dumps(envs))) as other:
+        futures = [
+            [each.reset(options={"reset_mask": np.arange(3) == 0}), *(each.step([1] * 3) for _ in range(9))]
+            for each in (envs, twin, other)
+        ]
+    assert_same(futures[1:], futures[:1] * 2)
+
+
+def throw(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("env", "fault", "error", "message"),
+    [
+        (0, lambda: 1 / 0, ZeroDivisionError, "division"),
+        (1, lambda: 1 / 0, ZeroDivisionError, r"(?s)in a worker process.*in step"),
+        (2, lambda: throw(AwkwardError(1, 2)), RuntimeError, "AwkwardError.*1 and 2"),
+        (1, lambda: os._exit(3), WorkerDiedError, "envs 1 to 1 died: exit code 3"),
+        (0, lambda: throw(KeyboardInterrupt()), KeyboardInterrupt, None),
+    ],
+)
+def test_a_failure_during_a_step_is_raised_and_closes_it(envs, env, fault, error, message):
+    envs.set_attr("fault", [fault if i == env else None for i in range(3)])
+    with pytest.raises(error, match=message):
+        envs.step([0, 0, 0])
+    assert envs.closed
+    with pytest.raises(gym.error.ClosedEnvironmentError):
+        envs.reset()
+
+
+def test_a_worker_killed_between_steps(envs):
+    os.kill(envs.call("pid")[2], signal.SIGKILL)
+    with pytest.raises(WorkerDiedError, match="envs 2 to 2 died: signal 9"):
+        envs.step([0, 0, 0])
+    assert envs.closed
+
+
+def test_the_other_envs_are_closed_after_a_failure(envs, tmp_path):
+    envs.set_attr("close", [(tmp_path / str(i)).touch for i in range(3)])
+    envs.set_attr("fault", [None, lambda: 1 / 0, None])
+    with pytest.raises(ZeroDivisionError):
+        envs.step([0, 0, 0])
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_failure_while_building():
+    with pytest.raises(ZeroDivisionError):
+        ProcessVectorEnv([Scripted, lambda: 1 / 0], n_workers=2)
+    with pytest.raises(ValueError, match="every env to have the spaces"):
+        ProcessVectorEnv([Scripted, lambda: gym.make("CartPole-v1")], n_workers=2)
+    with pytest.raises(ValueError, match="n_workers"):
+        ProcessVectorEnv([Scripted], n_workers=0)
+
+
+def test_dropping_it_ends_its_workers():
+    pid = ProcessVectorEnv([Chatty] * 2, n_workers=2).call("pid")[1]
+    assert not is_running(pid)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return bool(state.strip()) and "Z" not in state
+
+
+def start_script(tmp_path, source):
+    (tmp_path / "script.py").write_text(source)
+    return subprocess.Popen(
+        [sys.executable, tmp_path / "script.py"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+    )
+
+
+def test_make_vec_from_a_script_under_spawn(tmp_path):
+    source = """
+import multiprocessing
+import gymnasium as gym
+from tests.helpers import assert_same_episodes
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method("spawn")
+    id = "gym_wrappers_plus:Flicker-Pong-v0"
+    envs = gym.make_vec(id, 2, n_workers=2)
+    assert_same_episodes(envs, gym.make_vec(id, 2, "sync"), steps=10)
+    print(type(multiprocessing.active_children()[0]).__name__)
+"""
+    assert start_script(tmp_path, source).communicate(timeout=300) == ("SpawnProcess\n", "")
+
+
+def test_a_script_without_a_main_guard_is_told_so(tmp_path):
+    source = """
+from gym_wrappers_plus.vector.process import ProcessVectorEnv
+from tests.helpers import Scripted
+ProcessVectorEnv([Scripted] * 2, n_workers=2, context="spawn")
+"""
+    assert "died as it started" in start_script(tmp_path, source).communicate(timeout=300)[1]
+
+
+STUCK = """
+import os, time
+import gymnasium as gym
+from gym_wrappers_plus.vector.process import ProcessVectorEnv
+
+class Stuck(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+    def reset(self, **kwargs):
+        os.write(1, b"%d\\n" % os.getpid())
+        time.sleep({seconds})
+        return 0, {{}}
+
+if __name__ == "__main__":
+    envs = ProcessVectorEnv([Stuck] * 3, n_workers=3, context="{context}")
+    envs.reset()
+    time.sleep(600)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("ending", "context", "seconds"), [("ctrl-c", "fork", 600), ("ctrl-c", "spawn", 600), ("kill", "fork", 0)]
+)
+def test_nothing_outlives_the_script(tmp_path, ending, context, seconds):
+    script = start_script(tmp_path, STUCK.format(context=context, seconds=seconds))
+    pids = [int(script.stdout.readline()) for _ in range(3)]
+    maps = Path(f"/proc/{script.pid}/maps").read_text().splitlines()
+    shared = [int(line.split()[4]) for line in maps if "/dev/shm/" in line]  # inodes
+    if ending == "ctrl-c":
+        os.killpg(script.pid, signal.SIGINT)  # as a terminal does
+    else:
+        script.kill()
+    errors = script.communicate(timeout=120)[1]  # returns once the workers have let go of its pipes too
+    assert errors.count("Traceback") == errors.count("KeyboardInterrupt") == (ending == "ctrl-c")
+    assert "leaked" not in errors
+    for _ in range(100):
+        if any(map(is_running, pids)):
+            time.sleep(0.1)
+    assert not any(map(is_running, pids))
+    assert shared
+    assert not set(shared) & {entry.inode() for entry in os.scandir("/dev/shm")}

@@ -1,0 +1,23 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import gym_wrappers_plus as gwp
+
+
+@pytest.mark.parametrize(
+    ("indices", "kept"),
+    [([2, 0], [2, 0]), ((1,), [1]), (range(2), [0, 1]), (np.array([3], np.uint8), [3]), (-1, [3])],
+)
+def test_indices_as_people_write_them(indices, kept):
+    full = gym.make("CartPole-v1")
+    env = gwp.KeepObservation(gym.make("CartPole-v1"), indices)
+    assert np.array_equal(env.reset(seed=0)[0], full.reset(seed=0)[0][kept])
+    assert np.array_equal(env.step(1)[0], full.step(1)[0][kept])
+    assert np.array_equal(env.observation_space.high, full.observation_space.high[kept])
+
+
+@pytest.mark.parametrize("indices", [[], [4], [-5], [0.5], [[0, 1]], [True, False], "01", None])
+def test_bad_indices(indices):
+    with pytest.raises(ValueError, match=r"KeepObservation needs indices .* \(4,\)"):
+        gwp.KeepObservation(gym.make("CartPole-v1"), indices)
