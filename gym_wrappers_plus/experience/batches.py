@@ -11,7 +11,8 @@ from gym_wrappers_plus.experience.draws import Draw
 from gym_wrappers_plus.experience.storage import TURNS, Storage
 from gym_wrappers_plus.experience.table import stacks
 from gym_wrappers_plus.experience.trees import fill
-from gym_wrappers_plus.experience.window_targets import Doubles, Flags, reward_sums, value_targets
+from gym_wrappers_plus.experience.window_targets import Doubles, reward_sums, value_targets
+from gym_wrappers_plus.targets.steps import Flags
 
 _NO_TURNS = np.zeros(0, np.bool_)
 

@@ -1,7 +1,7 @@
 """Blocks, the form in which steps travel between a recorder, a memory and a file."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -48,6 +48,15 @@ class Blocks:
     episodes: Ints  # tells the episodes of one source apart
     source: Hashable = None
     scores: NDArray[np.float64] | None = None  # the raw score where a whole game ended, else NaN
+
+    def halves(self) -> Iterator["Blocks"]:
+        """Split several blocks in two, without their scores."""
+        middle = len(self.steps) // 2
+        edge = int(self.steps[:middle].sum()) + middle
+        for part, rows in (slice(middle), slice(edge)), (slice(middle, None), slice(edge, None)):
+            columns = {name: column[rows] for name, column in self.columns.items()}
+            numbers = self.steps[part], self.ends[part], self.starts[part], self.episodes[part]
+            yield Blocks(self.structure, columns, *numbers, self.source)
 
 
 def from_episodes(episodes: Sequence[Episode]) -> Blocks:
@@ -98,7 +107,8 @@ def to_episode(structure: Structure, columns: Columns, end: int, start: int) -> 
 def spans(firsts: Ints, lengths: Ints) -> Ints:
     """Return the ranges that begin at `firsts`, end to end."""
     stops = lengths.cumsum()
-    return np.arange(stops[-1] if len(stops) else 0) + (firsts - stops + lengths).repeat(lengths)
+    rows: Ints = (firsts - stops + lengths).repeat(lengths)
+    return rows + np.arange(len(rows))
 
 
 def check_structure(held: Structure, new: Structure) -> None:

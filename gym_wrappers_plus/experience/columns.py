@@ -8,6 +8,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.experience.blocks import Ints
+from gym_wrappers_plus.experience.gather import gather
 
 _BYTES_OBJECT = 56  # what Python adds to each compressed image
 
@@ -41,7 +42,14 @@ class Column:
 
     def take(self, rows: Ints) -> NDArray[Any]:
         """Return a copy of some rows."""
-        return self.data.take(rows, 0)
+        if (
+            rows.ndim == 1 or self.data.strides[0] <= 16
+        ):  # NumPy is as quick with single rows, and with small ones
+            return self.data.take(rows, 0)
+        out = np.empty(rows.shape + self.shape, self.dtype)
+        as_bytes = self.data.reshape(len(self.data), -1).view(np.uint8)
+        gather(as_bytes, rows.reshape(len(rows), -1), out.ravel().view(np.uint8))
+        return out
 
     def move(self, source: int, target: int, count: int) -> None:
         """Move rows towards the front."""

@@ -12,6 +12,7 @@ from gym_wrappers_plus.experience.priorities import Masses, descend
 from gym_wrappers_plus.experience.storage import Storage
 from gym_wrappers_plus.experience.table import EVICTED, N_STEPS, NONE, Table, search
 
+_ONE = np.ones(1)
 _NO_NODES, _NO_LEVELS = np.zeros(0, np.float32), np.zeros(0, np.int64)
 
 
@@ -39,7 +40,7 @@ def draw(
         _draw_from_list(storage.table, nodes, stream, ahead, behind, found)
     rows = found[1]
     if not alpha:
-        return Draw(found[0], rows, found[2], np.ones(size))
+        return Draw(found[0], rows, found[2], _ONE.repeat(size))
     masses = nodes[rows].astype(np.float64)
     return Draw(found[0], rows, found[2], (masses.min() / masses) ** beta)
 
@@ -103,7 +104,7 @@ def _draw_and_reject(
     table: Table, n_rows: int, nodes: Masses, levels: Ints, stream: Ints, ahead: int, behind: int, found: Ints
 ) -> bool:
     """Fill `found` with blocks, rows and keys by drawing any row and keeping the ready ones, or give up."""
-    size, filled = found.shape[1], 0
+    size, filled = len(found[0]), 0
     tries_left = 32 * size + 256
     while filled < size and tries_left > 0:
         shares = _shares(stream, size - filled)

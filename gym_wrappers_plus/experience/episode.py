@@ -108,6 +108,11 @@ class Episode:
         """The sum of the rewards."""
         return float(self.rewards.sum())
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the columns."""
+        return sum([column.nbytes for column in self.columns().values()])
+
     def __len__(self) -> int:
         return len(self.rewards)
 
@@ -258,7 +263,8 @@ class Episode:
             check_unit("Episode", "discount", given.item(), -1)
         elif given.shape != self.rewards.shape:
             raise ValueError(f"Episode needs one discount or {len(self)}, got shape {given.shape}")
-        return np.where(self.turn_changes(), -1.0, 1.0) * given
+        signed: NDArray[np.float64] = np.where(self.turn_changes(), -1.0, 1.0) * given
+        return signed
 
 
 def turn_changes(to_play: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -19,7 +19,7 @@ from gym_wrappers_plus.experience.file.database import full_path
 from gym_wrappers_plus.experience.file.follower import Follower
 from gym_wrappers_plus.experience.priorities import MAX_PRIORITY
 from gym_wrappers_plus.experience.storage import UNLIMITED, Storage
-from gym_wrappers_plus.experience.table import N_EPISODES, N_STEPS, windows
+from gym_wrappers_plus.experience.table import N_EPISODES, N_STEPS, find, windows
 from gym_wrappers_plus.experience.trees import Name, as_numbers
 from gym_wrappers_plus.targets.age import AGE_SCALE, lam_for_age, n_for_age
 from gym_wrappers_plus.targets.steps import check_unit
@@ -28,7 +28,7 @@ TARGETS = "n_step", "lambda", "search", "mixed", "return", None
 MAX_POSITIONS = 2**28  # in one batch
 
 _OWNER = "EpisodeMemory"
-_STEPS_AT_ONCE = 4096  # `store` takes episodes in groups, so that a lazy recording is never held whole
+_BYTES_AT_ONCE = 2**20  # `store` takes episodes in groups, so that a lazy recording is never held whole
 
 
 class EpisodeMemory(Sequence[Episode]):
@@ -143,7 +143,7 @@ class EpisodeMemory(Sequence[Episode]):
         discount, n_stack = check_unit(_OWNER, "discount", discount, -1), _count("n_stack", n_stack)
         drawn = self._draw(batch_size, 1, n_step, n_stack, alpha, beta)
         rows = drawn.rows
-        ns = np.full(len(rows), min(n_step, storage.used))
+        ns = np.array(min(n_step, storage.used)).repeat(len(rows))
         rewards, discounts, reached = batches.sum_rewards(storage, drawn, 1, ns, discount)
         next_rows = reached.ravel()
         return TransitionBatch(
@@ -216,7 +216,7 @@ class EpisodeMemory(Sequence[Episode]):
         elif target == "mixed":
             fresh = drawn.keys >= storage.next_key - fresh_steps
             targets = batches.search_targets(storage, rows, masks[0] & ~fresh[:, None])
-            young = Draw(*(part[fresh] for part in drawn))
+            young = Draw._make(part[fresh] for part in drawn)
             targets[fresh] = batches.td_targets(
                 storage, young, width, ns[fresh], lams[fresh], discount, values
             )
@@ -257,7 +257,7 @@ class EpisodeMemory(Sequence[Episode]):
         odd = new[~((new >= 0) & (new <= MAX_PRIORITY))]
         if len(odd):
             raise ValueError(f"{_OWNER} needs each priority to be from 0 to {MAX_PRIORITY:g}, got {odd[0]}")
-        held, _, rows = self._storage.find(wanted)
+        held, _, rows = find(self._storage.table, wanted)
         if len(rows):
             new = new[held]
             self._storage.set_priorities(rows, new)
@@ -270,7 +270,7 @@ class EpisodeMemory(Sequence[Episode]):
         """
         self._check_process()
         storage, wanted = self._storage, self._check_keys(keys)
-        held, blocks, rows = storage.find(wanted)
+        held, blocks, rows = find(storage.table, wanted)
         if storage.structure is None:
             return
         checked = {name: self._check_update(name, values, len(wanted)) for name, values in columns.items()}
@@ -343,14 +343,14 @@ def _flag(name: str, value: bool) -> bool:
 
 def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
     group: list[Episode] = []
-    steps = 0
+    size = 0
     for episode in episodes:
         if not isinstance(episode, Episode):
             raise TypeError(f"{_OWNER} stores an Episode or many, got a {type(episode).__name__}")
         group.append(episode)
-        steps += len(episode)
-        if steps >= _STEPS_AT_ONCE:
+        size += episode.nbytes
+        if size >= _BYTES_AT_ONCE:
             yield group
-            group, steps = [], 0
+            group, size = [], 0
     if group:
         yield group

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.jit import kernel
 from gym_wrappers_plus.experience.blocks import Ints
 
-FAN = 16
+FAN_BITS = 4
+FAN = 2**FAN_BITS
 MAX_PRIORITY = 1e28  # so that the sum over any memory fits in float32
 
 Masses = NDArray[np.float32]
@@ -29,18 +30,16 @@ class SumTree:
 
     def update(self, rows: Ints, priorities: Masses) -> None:
         """Take the new priorities of some rows from the whole column."""
-        self.nodes[rows] = priorities[rows].astype(np.float64) ** self.alpha
+        self.nodes[rows] = priorities[rows] ** self.alpha
         _sum_up(self.nodes, self.levels, rows)
 
 
 @kernel
 def _sum_up(nodes: Masses, levels: Ints, rows: Ints) -> None:
-    span = 1
     for level in range(len(levels) - 1):
-        span *= FAN
         done = -1
         for row in rows:
-            parent = row // span
+            parent = row >> (FAN_BITS * (level + 1))
             if parent != done:
                 total = 0.0
                 for child in range(FAN):

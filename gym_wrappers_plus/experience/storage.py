@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.experience import table as tables
 from gym_wrappers_plus.experience.blocks import (
     OPEN,
+    REWARDS,
     TRUNCATED,
     Blocks,
     Ints,
@@ -72,12 +73,18 @@ class Storage:
     def append(self, blocks: Blocks) -> None:
         """Add blocks, join them to their episodes, and evict what no longer fits."""
         new = blocks.columns
+        count, first = len(new[REWARDS]), len(self.table)
+        if self._is_limited and count > max(self.used // 32, 256) and len(blocks.steps) > 1:
+            for half in (
+                blocks.halves()
+            ):  # rows come in before others go out, so many at once would bloat the columns
+                self.append(half)
+            return
         self.check(blocks.structure, {name: rows.shape[1:] for name, rows in new.items()})
         if ("extras", "to_play") in new:
             new = new | {
                 TURNS: np.append(turn_changes(new["extras", "to_play"], new["present", "to_play"]), False)
             }
-        count, first = len(new["rewards",]), len(self.table)
         if self.used + count > self._capacity or first + len(blocks.steps) > len(self._whole_table):
             self._make_room(count, len(blocks.steps))
             first = len(self.table)
@@ -118,16 +125,6 @@ class Storage:
         columns = {name: column.take(rows) for name, column in self.columns.items() if name[0] != "own"}
         return to_episode(self.structure, columns, blocks["end"].item(-1), blocks["start"].item(0))
 
-    def find(self, keys: Ints) -> tuple[NDArray[np.bool_], Ints, Ints]:
-        """Return which keys are still held, and the blocks and rows of those."""
-        if not len(self.table):
-            return np.zeros(len(keys), np.bool_), keys[:0], keys[:0]
-        places = tables.search(self.table["key"], keys)
-        blocks = self.table.take(places)
-        offsets = keys - blocks["key"]
-        held = (offsets >= 0) & (offsets < blocks["steps"]) & (blocks["end"] != EVICTED)
-        return held, places[held], (blocks["row"] + offsets)[held]
-
     def tree(self, alpha: float) -> SumTree:
         """Return the sum tree for an exponent."""
         if self._tree is None or self._tree.alpha != alpha:
@@ -154,7 +151,7 @@ class Storage:
         self.limits, self.totals = self.limits.copy(), self.totals.copy()
         self.table = self._whole_table = self.table.astype(BLOCK)
         for column in self.columns.values():
-            column.data = np.require(column.data, requirements="OW")
+            column.data = np.require(column.data, requirements=["OWNDATA", "WRITEABLE"])
 
     def _priorities(self) -> NDArray[np.float32]:
         if PRIORITIES not in self.columns:
@@ -176,7 +173,7 @@ class Storage:
                 self.columns[name].data[self.used : self.used + count] = 0
         if PACKED in self.columns:
             packed = [each for each in self.columns.values() if isinstance(each, PackedColumn)]
-            sizes = np.sum([column.sizes(self.used, count) for column in packed], 0, np.int32)
+            sizes = np.stack([column.sizes(self.used, count) for column in packed]).sum(0, np.int32)
             self.columns[PACKED].write(self.used, sizes)
             self.totals[PACKED_BYTES] += sizes.sum()
 

@@ -47,6 +47,19 @@ def search(sorted_values: Ints, wanted: Ints) -> Ints:
 
 
 @kernel
+def find(table: Table, keys: Ints) -> tuple[Ints, Ints, Ints]:
+    """Return the places among `keys` of those that are still held, and their blocks and rows."""
+    blocks = search(table["key"], keys)
+    places, rows, count = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64), 0
+    for i in range(len(keys) if len(table) else 0):
+        block = table[blocks[i]]
+        if 0 <= keys[i] - block["key"] < block["steps"] and block["end"] != EVICTED:
+            places[count], blocks[count], rows[count] = i, blocks[i], block["row"] + keys[i] - block["key"]
+            count += 1
+    return places[:count], blocks[:count], rows[:count]
+
+
+@kernel
 def enter(
     table: Table, totals: Ints, first: int, row: int, key: int, steps: Ints, ends: Ints, starts: Ints
 ) -> int:
@@ -126,25 +139,24 @@ def evict(table: Table, totals: Ints, packed: NDArray[np.int32], limits: Ints, r
 
 
 @kernel
-def walk(table: Table, b: int, row: int, out: Ints) -> tuple[int, int]:
-    """Fill `out` with the rows of consecutive observations from `row` of block `b`, up to the last of the episode.
+def walk(table: Table, b: int, row: int, out: Ints, at: int, length: int) -> tuple[int, int]:
+    """Write the rows of `length` consecutive observations, from `row` of block `b`, to `out[at:]`.
 
-    Return how many of them have a step, and how the episode ends, or OPEN if that lies further on.
+    It stops after the last of the episode. Return how many have a step, and how the episode ends if it did stop.
     """
-    filled = 0
-    while True:
+    filled, end = 0, OPEN
+    while b != NONE:
         block = table[b]
-        count = min(block["row"] + block["steps"] - row, len(out) - filled)
+        count = min(block["row"] + block["steps"] - row, length - filled)
         for k in range(count):
-            out[np.uint64(filled + k)] = row + k
+            out[np.uint64(at + filled + k)] = row + k
         filled += count
-        if filled == len(out):
-            return filled, OPEN
-        if block["next"] == NONE:
-            out[filled] = row + count
-            return filled, np.int64(block["end"])
-        b = block["next"]
-        row = table[b]["row"]
+        b = NONE if filled == length else block["next"]
+        if b != NONE:
+            row = table[b]["row"]
+        elif filled < length:
+            out[at + filled], end = row + count, block["end"]
+    return filled, end
 
 
 @kernel
@@ -153,16 +165,15 @@ def windows(table: Table, blocks: Ints, rows: Ints, width: int) -> tuple[Ints, N
 
     From the last observation of an episode on, positions repeat that row and are not real.
     """
-    out = np.empty((len(rows), width), np.int64)
+    out = np.empty(len(rows) * width, np.int64)
     masks = np.zeros((3, len(rows), width), np.bool_)
+    masks[0] = True
     for i in range(len(rows)):
-        n_real, end = walk(table, blocks[i], rows[i], out[i])
-        for k in range(n_real):
-            masks[0, i, k] = True
+        n_real, end = walk(table, blocks[i], rows[i], out, i * width, width)
         for k in range(n_real, width):
-            out[i, k] = out[i, n_real]
-            masks[1 if end & TERMINATED else 2, i, k] = True
-    return out, masks
+            out[i * width + k] = out[i * width + n_real]
+            masks[0, i, k], masks[1 if end & TERMINATED else 2, i, k] = False, True
+    return out.reshape(len(rows), width), masks
 
 
 @kernel

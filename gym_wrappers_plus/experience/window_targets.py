@@ -7,15 +7,12 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.jit import kernel
 from gym_wrappers_plus.experience.blocks import TERMINATED, Ints
+from gym_wrappers_plus.experience.gather import LOOK_AHEAD, prefetch
 from gym_wrappers_plus.experience.table import Table, walk
 from gym_wrappers_plus.targets.scans import weigh
+from gym_wrappers_plus.targets.steps import Flags
 
-Doubles, Flags = NDArray[np.float64], NDArray[np.bool_]
-
-
-@kernel
-def _discount(discount: float, turns: Flags, row: int) -> float:
-    return -discount if len(turns) and turns[np.uint64(row)] else discount
+Doubles = NDArray[np.float64]
 
 
 @kernel
@@ -34,7 +31,14 @@ def reward_sums(
     reached = np.empty((len(rows), width), np.int64)
     path = np.empty(width + ns.max(), np.int64)
     for i in range(len(rows)):
-        n_steps, end = walk(table, blocks[i], rows[i], path[: width + ns[i]])
+        if i + LOOK_AHEAD < len(rows):
+            prefetch(rewards, rows[i + LOOK_AHEAD], width + ns[i] - 1)
+        block = table[blocks[i]]
+        if width == ns[i] == 1 and rows[i] + 1 < block["row"] + block["steps"]:  # one step inside a block
+            sums[i, 0], reached[i, 0] = rewards[rows[i]], rows[i] + 1
+            discounts[i, 0] = -discount if len(turns) and turns[rows[i]] else discount
+            continue
+        n_steps, end = walk(table, blocks[i], rows[i], path, 0, width + ns[i])
         t, total, weight = -1, 0.0, 0.0
         for k in range(width - 1, -1, -1):
             stop = min(k + ns[i], n_steps)
@@ -45,7 +49,7 @@ def reward_sums(
                 t, total, weight = stop, 0.0, 0.0 if stop == n_steps and end & TERMINATED else 1.0
             while t > k:
                 t -= 1
-                gamma = _discount(discount, turns, path[t])
+                gamma = -discount if len(turns) and turns[path[t]] else discount
                 total, weight = rewards[path[t]] + weigh(gamma, total), gamma * weight
             sums[i, k], discounts[i, k] = total, weight
     return sums, discounts, reached
@@ -67,37 +71,37 @@ def value_targets(
 ) -> bool:
     """Fill `out` with lambda-returns over `ns[i]` steps: n-step returns where lambda is 1.
 
-    Return whether every value that they needed was known.
+    Each is G[t] = terms[t] + carries[t] G[t+1], starting from the value where it stops. Return whether every value
+    that they needed was known.
     """
     width = out.shape[1]
     path = np.empty(width + ns.max(), np.int64)
-    paid, gammas, following = np.empty(len(path)), np.empty(len(path)), np.empty(len(path))
+    terms, carries, following = np.empty(len(path)), np.empty(len(path)), np.empty(len(path))
     complete = True
     for i in range(len(rows)):
+        if i + LOOK_AHEAD < len(rows):
+            prefetch(rewards, rows[i + LOOK_AHEAD], width + ns[i])
+            prefetch(values, rows[i + LOOK_AHEAD], width + ns[i])
+            prefetch(known, rows[i + LOOK_AHEAD], width + ns[i])
         n, lam = ns[i], lams[i]
-        n_steps, end = walk(table, blocks[i], rows[i], path[: width + n])
+        n_steps, end = walk(table, blocks[i], rows[i], path, 0, width + n)
         n_used = min(n_steps, width + n - 1)
         first_needed = min(n, n_used) - 1 if lam == 1 else 0
         for t in range(n_used):
-            row, after = np.uint64(path[t]), np.uint64(path[t + 1])
-            paid[t], gammas[t], following[t] = rewards[row], _discount(discount, turns, row), values[after]
+            row, after = np.uint64(path[t]), np.uint64(path[np.uint64(t + 1)])
+            sign = -1.0 if len(turns) and turns[row] else 1.0
+            value, is_known = np.float64(values[after]), known[after]
             if t + 1 == n_steps and end & TERMINATED:
-                following[t] = 0.0
-            elif t + 1 == n_steps and not known[after]:  # the last known value, from the next player's side
-                following[t] = _discount(1.0, turns, row) * values[row]
-                complete &= known[row]
-            elif t >= first_needed:
-                complete &= known[after]
-        t, total = -1, 0.0
-        for k in range(min(width, n_steps) - 1, -1, -1):
-            stop = min(k + n, n_steps)
-            if t < 0 or stop == k + n:  # else the position after this one stopped at the same end
-                t, total = stop, following[stop - 1]
-            while t > k:
-                t -= 1
-                u = np.uint64(t)
-                if lam != 1:
-                    total = (1 - lam) * following[u] + weigh(lam, total)
-                total = paid[u] + (gammas[u] * total if discount != 0 else 0.0)
+                value, is_known = np.float64(0), True
+            elif t + 1 == n_steps and not is_known:  # the last known value, from the next player's side
+                value, is_known = sign * values[row], known[row]
+            complete &= is_known | (t < first_needed)
+            following[t], carries[t] = value, sign * discount * lam
+            terms[t] = rewards[row] + weigh(sign * discount * (1 - lam), value)
+        for k in range(min(width, n_steps)):
+            stop = min(k + n, n_steps) if discount * lam != 0 else k + 1
+            total = following[np.uint64(stop - 1)] if discount * lam != 0 else 0.0
+            for t in range(stop - 1, k - 1, -1):
+                total = terms[np.uint64(t)] + carries[np.uint64(t)] * total
             out[i, k] = total
     return complete

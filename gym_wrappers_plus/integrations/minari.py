@@ -1,5 +1,6 @@
 """Episodes to and from Minari datasets, losslessly. Needs the `minari` extra."""
 
+import contextlib
 import dataclasses
 import itertools
 import shutil
@@ -163,7 +164,7 @@ def _buffers(episodes: Iterable[Episode], spaces: _Spaces) -> Iterator[EpisodeBu
 
 def _describe(env: AnyEnv) -> tuple[_Spaces, EnvSpec | None]:
     if isinstance(env, str):
-        with gym.make(env) as made:
+        with contextlib.closing(gym.make(env)) as made:
             return _describe(made)
     if isinstance(env, gym.vector.VectorEnv):
         return (env.single_observation_space, env.single_action_space), None

@@ -49,7 +49,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         if isinstance(env, gym.vector.VectorEnv):
             raise TypeError(f"Recorder needs a single env, got {env}: use gwp.vector.Recorder")
         gym.Wrapper.__init__(self, env)
-        info = EnvInfo(env.spec and env.spec.id, env.observation_space, env.action_space)
+        info = EnvInfo(env.spec.id if env.spec else None, env.observation_space, env.action_space)
         sheet = Sheet(info, env.spec, 1, Settings(memory, path, info_keys, final_value, block_size))
         # Not the memory or the function: every outer wrapper's spec would deep-copy them.
         RecordConstructorArgs.__init__(
@@ -71,7 +71,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         self._tape.cut()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._position = self._rewindable and self._rewindable.position
+        self._position = self._rewindable.position if self._rewindable else None
         self._tape.begin(observation, info)
         return observation, info
 
@@ -116,7 +116,7 @@ class VectorRecorder(VectorLayer):
         super().__init__(env)
         base = layers(env)[-1]
         spec = env.spec or (base.envs[0].spec if isinstance(base, gym.vector.SyncVectorEnv) else None)
-        info = EnvInfo(spec and spec.id, env.single_observation_space, env.single_action_space)
+        info = EnvInfo(spec.id if spec else None, env.single_observation_space, env.single_action_space)
         settings = Settings(memory, path, info_keys, final_value, block_size)
         self._tape = VectorTape(Sheet(info, spec, env.num_envs, settings))
 

@@ -19,7 +19,7 @@ from gym_wrappers_plus.experience.trees import Columns, Name, flatten
 MAX_BLOCK_BYTES = 900_000_000  # unpacked; SQLite holds a gigabyte in a row
 
 _HEADER = struct.Struct("<9q2d")
-_DTYPES = {np.dtype(code).newbyteorder(order).str for code in "?bBhHiIqQefdg" for order in "<>"}
+_DTYPES = {np.dtype(code).newbyteorder(order).str for code in "?bBhHiIqQefdg" for order in ("<", ">")}
 
 
 class Header(NamedTuple):

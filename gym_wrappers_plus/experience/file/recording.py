@@ -172,7 +172,7 @@ def _read_all(entries: list[_Entry], skip_damaged: bool = True) -> Iterator[Epis
                         raise
                     warnings.warn(f"skipped an episode: {error}", stacklevel=2)
                     continue
-                size += sum(column.nbytes for column in episodes[-1].columns().values())
+                size += episodes[-1].nbytes
                 if size > _BYTES_AT_ONCE:
                     break
         yield from episodes

@@ -1,0 +1,309 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gym_wrappers_plus as gwp
+from tests.experience import cases
+from tests.experience.cases import numbered
+
+small = st.integers(1, 7)
+limits = st.none() | st.integers(12, 40)
+discounts = st.sampled_from([0.0, 0.9, 1.0])
+
+
+def stored(*episodes, **settings):
+    memory = gwp.EpisodeMemory(seed=0, **settings)
+    memory.store(episodes)
+    return memory
+
+
+def observed(episode, t, n_stack):
+    rows = [episode.observations[max(min(t, len(episode)) - back, 0)] for back in range(n_stack - 1, -1, -1)]
+    return rows if n_stack > 1 else rows[0]
+
+
+def bootstrap_discount(episode, t, n, discount):
+    ends = episode.terminated and t + n >= len(episode)
+    return 0 if ends else np.prod(cases.discounts(episode, discount)[t : t + n])
+
+
+def while_recording(episodes, block_size, max_steps, sample):
+    """Yield batches drawn as the episodes arrive side by side, and at the end."""
+    memory, batches, tick = gwp.EpisodeMemory(max_steps, seed=0), [], iter(range(10**6))
+
+    def attempt():
+        try:
+            batches.append(sample(memory))
+        except ValueError as error:
+            if not ("empty" in str(error) or "no step to sample yet" in str(error)):
+                raise
+
+    cases.record_interleaved(episodes, memory, block_size, lambda: next(tick) % 5 or attempt())
+    attempt()
+    assert batches or max_steps
+    return batches
+
+
+@given(cases.episode_lists(), small, limits, small, discounts, st.integers(1, 3), st.sampled_from([0.0, 0.5]))
+def test_transitions_equal_the_unsplit_episodes(episodes, block_size, max_steps, n, discount, n_stack, alpha):
+    def sample(memory):
+        return memory.sample(8, n_step=n, discount=discount, n_stack=n_stack, alpha=alpha)
+
+    sums = [cases.n_step(episode, discount, n, with_values=False) for episode in episodes]
+    for batch in while_recording(episodes, block_size, max_steps, sample):
+        for i, (number, t) in enumerate(batch.observations.reshape(8, -1, 2)[:, -1]):
+            episode = episodes[number]
+            reached = min(t + n, len(episode))
+            assert_array_equal(batch.observations[i], observed(episode, t, n_stack))
+            assert_array_equal(batch.next_observations[i], observed(episode, reached, n_stack))
+            assert batch.actions[i] == episode.actions[t]
+            assert batch.rewards[i] == pytest.approx(sums[number][t])
+            assert batch.discounts[i] == pytest.approx(bootstrap_discount(episode, t, n, discount))
+            for name, column in episode.extras.items():
+                assert batch.extras[name][i].tolist() == column[t].tolist()
+                assert batch.next_extras[name][i].tolist() == column[reached].tolist()
+                assert batch.next_present[name][i] == episode.present[name][reached]
+
+
+def slow_targets(episode, target, discount, n, lam):
+    if target == "lambda":
+        return np.add(cases.advantages(episode, discount, lam, n), cases.values(episode)[:-1])
+    if target == "search":
+        return episode.extras["search_value"][:-1]
+    return cases.n_step(episode, discount, *((n,) if target == "n_step" else (99, False)))
+
+
+def padded(column, t, width):
+    return [column[k] if k < len(column) else 0 for k in range(t, t + width)]
+
+
+@pytest.mark.parametrize("target", ["n_step", "lambda", "search", "return"])
+@settings(max_examples=30)
+@given(
+    cases.episode_lists(),
+    small,
+    limits,
+    small,
+    st.integers(0, 5),
+    discounts,
+    st.integers(1, 3),
+    st.booleans(),
+)
+def test_unrolls_equal_the_unsplit_episodes(
+    target, episodes, block_size, max_steps, n, unroll, discount, stack, boot
+):
+    lam, width = [0.0, 0.8, 1.0][(n + unroll) % 3], unroll + 1
+
+    def sample(memory):
+        return memory.sample_unrolls(
+            4,
+            unroll=unroll,
+            target=target,
+            n_step=n,
+            discount=discount,
+            lam=lam,
+            n_stack=stack,
+            bootstrap=boot,
+        )
+
+    targets = [slow_targets(episode, target, discount, n, lam) for episode in episodes]
+    for batch in while_recording(episodes, block_size, max_steps, sample):
+        for i, (number, t) in enumerate(batch.observations.reshape(4, width, -1, 2)[:, 0, -1]):
+            episode, times = episodes[number], np.arange(t, t + width)
+            past = times >= len(episode)
+            assert_allclose(batch.value_targets[i], padded(targets[number], t, width), atol=1e-12)
+            assert_array_equal(batch.observations[i], [observed(episode, k, stack) for k in times])
+            assert batch.actions[i].tolist() == padded(episode.actions, t, unroll)
+            assert batch.rewards[i].tolist() == padded(episode.rewards, t, unroll)
+            assert (
+                batch.extras["policy"][i].tolist()
+                == episode.extras["policy"].take(times, 0, mode="clip").tolist()
+            )
+            assert batch.real[i].tolist() == batch.present["policy"][i].tolist() == (~past).tolist()
+            assert batch.absorbing[i].tolist() == (past & episode.terminated).tolist()
+            assert batch.unknown[i].tolist() == (past & (not episode.terminated)).tolist()
+            if boot:
+                factors = [bootstrap_discount(episode, k, n, discount) for k in range(len(episode))]
+                sums = cases.n_step(episode, discount, n, with_values=False)
+                assert_allclose(batch.n_step_rewards[i], padded(sums, t, width), atol=1e-12)
+                assert_allclose(batch.bootstrap_discounts[i], padded(factors, t, width))
+                assert_array_equal(
+                    batch.bootstrap_observations[i], [observed(episode, k + n, stack) for k in times]
+                )
+
+
+@pytest.mark.parametrize("target", ["n_step", "lambda", "mixed"])
+def test_old_steps_get_shorter_or_search_targets(target):
+    episodes = [numbered(i, 10) for i in range(6)]
+    batch = stored(*episodes).sample_unrolls(
+        200,
+        unroll=2,
+        target=target,
+        n_step=4,
+        discount=0.9,
+        shorten_by_age=True,
+        age_scale=15,
+        fresh_steps=25,
+    )
+    for (number, t), targets in zip(batch.observations[:, 0], batch.value_targets, strict=True):
+        age = 59 - (10 * number + t)
+        kind = target if target != "mixed" else "n_step" if age < 25 else "search"
+        expected = slow_targets(
+            episodes[number], kind, 0.9, max(4 - age // 15, 1), max(0.95 - 0.1 * age / 15, 0.65)
+        )
+        assert_allclose(targets, padded(expected, t, 3))
+
+
+@pytest.mark.parametrize("target", ["n_step", "lambda"])
+def test_targets_hold_up_at_the_end_of_a_block(target):
+    episode = numbered(0, 30, (False, True), final_value=False)
+    episode.rewards[:], episode.extras["value"][:-1] = 1, 10
+    batch = cases.record([episode], block_size=7).sample_unrolls(300, target=target, discount=0.9)
+    assert_allclose(batch.value_targets[batch.real], 10)
+
+
+def test_a_step_is_sampled_as_soon_as_its_window_has_arrived():
+    memory = gwp.EpisodeMemory(seed=0)
+    game = cases.playing(cases.recorder(memory=memory, block_size=5), numbered(0, 30))
+    for _ in range(12):
+        next(game)
+    assert set(memory.sample(500, n_step=3).observations[:, 1]) == set(range(7))
+    assert set(memory.sample_unrolls(500, unroll=2, target=None).observations[:, 0, 1]) == set(range(8))
+    with pytest.raises(ValueError, match="no step to sample yet"):
+        memory.sample_unrolls(1, target="return")
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_the_few_ready_steps_are_found_among_many_that_are_not(alpha):
+    memory = stored(numbered(1, 2))
+    game = cases.playing(cases.recorder(memory=memory, block_size=100), numbered(0, 1000))
+    for _ in range(900):
+        next(game)
+    memory.update_priorities([0, 1], [0.1, 0.3])
+    batch = memory.sample_unrolls(4000, target="return", alpha=alpha)
+    assert_array_equal(batch.keys, batch.observations[:, 0, 1])
+    assert_allclose(np.bincount(batch.keys) / 4000, [0.25, 0.75] if alpha else 0.5, atol=0.03)
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(0, 1), (0.6, 0.4), (1, 1)])
+def test_frequencies_and_weights_follow_the_priorities(alpha, beta):
+    memory = stored(*(numbered(i, 1 + i % 30) for i in range(60)), max_steps=400)
+    keys = np.arange(930 - memory.n_steps, 930)
+    priorities = np.random.default_rng(0).uniform(0.2, 5, len(keys))
+    memory.update_priorities(keys, priorities)
+    batch = memory.sample(200_000, alpha=alpha, beta=beta)
+    chances = priorities**alpha / (priorities**alpha).sum()
+    counts = np.bincount(batch.keys - keys[0], minlength=len(keys))
+    assert (abs(counts - 200_000 * chances) < 4.5 * np.sqrt(200_000 * chances)).all()
+    weights = (len(keys) * chances) ** -beta
+    assert_allclose(batch.weights, (weights / weights.max())[batch.keys - keys[0]], rtol=1e-5)
+
+
+def test_new_steps_get_the_highest_priority_and_priority_0_is_never_drawn():
+    memory = stored(numbered(0, 3))
+    memory.sample(1, alpha=1)
+    memory.update_priorities([0, 1, 2], [0, 2, 8])
+    memory.store(numbered(1, 1))
+    assert_allclose(
+        np.bincount(memory.sample(20_000, alpha=1).keys) / 20_000, np.array([0, 2, 8, 8]) / 18, atol=0.01
+    )
+    memory.update_priorities(range(4), 0)
+    with pytest.raises(ValueError, match="priority 0"):
+        memory.sample(1, alpha=1)
+    assert set(memory.sample(200).keys) == {0, 1, 2, 3}
+
+
+def test_priorities_stay_with_their_steps_through_eviction():
+    memory = gwp.EpisodeMemory(max_steps=60, seed=0)
+    for number in range(100):
+        memory.store(numbered(number, 7))
+        memory.update_priorities(np.arange(7) + 7 * number, np.arange(7) == number % 7)
+        numbers, times = memory.sample(64, alpha=1).observations.T
+        assert (times == numbers % 7).all()
+        assert numbers.min() > number - 8
+
+
+@pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
+def test_a_bad_priority_changes_nothing(bad):
+    memory = stored(numbered(0, 2))
+    with pytest.raises(ValueError, match=f"priority .* got {bad}"):
+        memory.update_priorities([0, 1], [100, bad])
+    assert (memory.sample(50, alpha=1).weights == 1).all()
+
+
+def test_reanalysis_rewrites_whole_windows_across_blocks():
+    episodes = [numbered(0, 9, (False, True)), numbered(1, 4)]
+    memory = gwp.EpisodeMemory(seed=0)
+    cases.record_interleaved(episodes, memory, block_size=2)
+    batch = memory.sample_unrolls(3, unroll=3)
+    fresh = batch.observations @ [100.0, 1.0]
+    memory.update(batch.keys, value=fresh, policy=np.stack([fresh, -fresh], -1))
+    for number, t in batch.observations[batch.real]:
+        episodes[number].extras["value"][t] = 100 * number + t
+        episodes[number].extras["policy"][t] = 100 * number + t, -100 * number - t
+    assert list(memory) == episodes[::-1]
+    batch = memory.sample_unrolls(100, unroll=0, n_step=2, discount=0.9)
+    expected = [cases.n_step(episodes[number], 0.9, 2)[t] for number, t in batch.observations[:, 0]]
+    assert_allclose(batch.value_targets[:, 0], expected)
+
+
+def test_evicted_keys_are_ignored_and_bad_updates_change_nothing():
+    memory = stored(numbered(0, 3), numbered(1, 3), max_steps=4)
+    memory.update([1, 4], value=[7, 8])
+    memory.update_priorities([1], [1000])
+    expected = numbered(1, 3)
+    expected.extras["value"][1] = 8
+    for columns, message in [({"policy": [1]}, "'policy' in shape"), ({"q": [1]}, "no column 'q'")]:
+        with pytest.raises(ValueError, match=message):
+            memory.update([3], value=[0], **columns)
+    with pytest.raises(ValueError, match="never gave out the key 6"):
+        memory.update([6], value=[0])
+    assert list(memory) == [expected]
+    assert (memory.sample(20, alpha=1).weights == 1).all()
+    memory.clear()
+    memory.update([4], value=[9])
+    memory.store(numbered(2, 9))
+    memory.update([4], value=[9])
+    assert 9 not in memory[0].extras["value"]
+
+
+def test_a_missing_column_is_named():
+    plain = gwp.Episode(np.zeros((9, 2), int), [0] * 8, [0] * 8, True)
+    for memory, message in (stored(plain), "no column"), (stored(plain, numbered(0, 3)), "needs"):
+        for target, name in ("n_step", "value"), ("search", "search_value"):
+            with pytest.raises(ValueError, match=f"{message} '{name}'"):
+                memory.sample_unrolls(64, target=target)
+        assert memory.sample_unrolls(64, target=None).value_targets is None
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"discount": 1.5},
+        {"n_step": 0},
+        {"unroll": -1},
+        {"target": "td"},
+        {"alpha": -1},
+        {"lam": 2},
+        {"n_stack": 0},
+    ],
+)
+def test_bad_arguments_are_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        stored(numbered(0, 3)).sample_unrolls(1, **bad)
+
+
+def test_an_empty_memory_and_a_giant_batch_are_refused():
+    with pytest.raises(ValueError, match="empty"):
+        gwp.EpisodeMemory().sample(1)
+    with pytest.raises(ValueError, match="at most"):
+        stored(numbered(0, 3)).sample(10**12)
+
+
+def test_a_seed_fixes_the_batches():
+    keys = [
+        cases.record([numbered(0, 50)], memory=gwp.EpisodeMemory(seed=s)).sample(20).keys for s in (1, 1, 2)
+    ]
+    assert keys[0].tolist() == keys[1].tolist() != keys[2].tolist()

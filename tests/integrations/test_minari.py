@@ -1,0 +1,89 @@
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import gym_wrappers_plus as gwp
+from tests.experience import cases
+from tests.helpers import Scripted, assert_same
+
+IMAGE = spaces.Box(0, 255, (64, 64, 3), np.uint8)
+NESTED = spaces.Dict(screen=IMAGE, pair=spaces.Tuple([spaces.Discrete(4, start=1), spaces.MultiBinary(3)]))
+
+
+@pytest.fixture(autouse=True)
+def datasets(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+
+
+def play(env, n_episodes=3):
+    env.action_space.seed(0)
+    for seed in range(n_episodes):
+        env.reset(seed=seed)
+        env.annotate(**{"value": 0.5, "loss/policy": [1, 2]})
+        while not any(env.step(env.action_space.sample())[2:4]):
+            pass
+    env.close()
+
+
+@pytest.mark.parametrize("space", [IMAGE, NESTED, spaces.MultiDiscrete([3, 4])])
+@pytest.mark.parametrize("source", ["env", "file", "arrays"])
+def test_episodes_round_trip_exactly(space, source, tmp_path):
+    inner = Scripted(observation_space=space, action_space=spaces.Box(-1, 1, (2,)))
+    play(env := gwp.Recorder(inner, memory=gwp.EpisodeMemory(), path=tmp_path / "a.db"))
+    episodes = gwp.load(tmp_path / "a.db") if source == "file" else env.memory
+    gwp.minari.export(episodes, "test/noise-v0", env if source == "env" else None)
+    for loaded, original in zip(gwp.minari.load("test/noise-v0"), env.memory, strict=True):
+        assert loaded == original
+        assert_same(loaded.columns(), original.columns())
+    theirs = minari.load_dataset("test/noise-v0")
+    assert_same(theirs[1].observations, env.memory[1].observations)
+    assert theirs.total_steps == env.memory.n_steps
+    assert source == "arrays" or theirs.observation_space == space
+
+
+def test_ends_and_lost_beginnings_round_trip():
+    episodes = [
+        cases.numbered(i, 3, ends, two_players=True) for i, ends in enumerate([*cases.ENDS, (False, False)])
+    ]
+    episodes[1].start = 40
+    gwp.minari.export(iter(episodes), "ends-v0")
+    loaded = gwp.minari.load("ends-v0")
+    assert loaded[:] == episodes
+    assert loaded[-1] == episodes[-1]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_minari_recovers_the_env_without_the_recorder(by_id, tmp_path):
+    play(env := gwp.Recorder(gym.make("Connect4-v0"), path=tmp_path / "a.db"))
+    described = "gym_wrappers_plus:Connect4-v0" if by_id else env
+    gwp.minari.export(gwp.load(tmp_path / "a.db"), "four-v0", described, algorithm_name="random")
+    recovered = minari.load_dataset("four-v0").recover_environment()
+    assert recovered.spec.id == "Connect4-v0"
+    assert not recovered.has_wrapper_attr("annotate")
+
+
+@pytest.mark.filterwarnings("ignore:.*is set to None")
+def test_a_dataset_made_by_minari_loads():
+    from minari.data_collector import EpisodeBuffer
+
+    infos = {"state": {"x": np.arange(3.0)}, "note": ["a", "b", "c"]}
+    steps = EpisodeBuffer(
+        None, None, None, np.ones((3, 4)), [0, 1], [1, 2], [False, True], [False, False], infos
+    )
+    minari.create_dataset_from_buffers("theirs-v0", [steps], "CartPole-v1")
+    expected = gwp.Episode(np.ones((3, 4)), [0, 1], [1, 2], True, extras={"state/x": [0, 1, 2]})
+    assert list(gwp.minari.load("theirs-v0")) == [expected]
+
+
+def test_a_failed_export_leaves_nothing_and_overwrites_nothing():
+    good = cases.numbered(0, 3)
+    with pytest.raises(ValueError, match="observations has rows of shape"):
+        gwp.minari.export([good, gwp.Episode([0, 1], [0], [0])], "once-v0")
+    with pytest.raises(ValueError, match="at least one"):
+        gwp.minari.export([], "once-v0")
+    gwp.minari.export([good], "once-v0")
+    with pytest.raises(ValueError, match="exists already"):
+        gwp.minari.export([good, good], "once-v0")
+    assert list(gwp.minari.load("once-v0")) == [good]

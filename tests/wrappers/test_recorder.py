@@ -1,0 +1,366 @@
+import copy
+import pickle
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import gym_wrappers_plus as gwp
+from tests.experience import cases
+from tests.helpers import Scripted, assert_same, assert_same_episodes, every_mode, sync
+
+NESTED = spaces.Dict(
+    {
+        "image": spaces.Box(0, 255, (4, 4, 3), np.uint8),
+        "pair": spaces.Tuple([spaces.Discrete(5, start=-2), spaces.MultiBinary(3)]),
+        "counts": spaces.MultiDiscrete([[2, 3], [4, 5]]),
+    }
+)
+
+
+class Informative(gym.Wrapper):
+    """Its infos have entries that come and go."""
+
+    def reset(self, **kwargs):
+        self.t = 0
+        return self.env.reset(**kwargs)[0], {
+            "to_play": 0,
+            "action_mask": np.ones(3, np.int8),
+            "text": "ignored",
+        }
+
+    def step(self, action):
+        *result, _ = self.env.step(action)
+        self.t += 1
+        info = {"to_play": self.t % 2, "action_mask": np.array([1, self.t % 2, 0], np.int8)}
+        return *result, info | ({"bonus": result[1]} if result[1] > 0 else {})
+
+
+def informative():
+    return Informative(Scripted(observation_space=NESTED))
+
+
+def brightness(observation):
+    return observation["image"].sum((-3, -2, -1)) / 8
+
+
+def policy(observation):
+    return (brightness(observation) * 8).astype(int) % 3
+
+
+SETTINGS = {"info_keys": ["bonus"], "final_value": brightness}
+
+
+def singly(seed, n_episodes):
+    env = gwp.Recorder(informative(), **SETTINGS)
+    for i in range(n_episodes):
+        (observation, _), over = env.reset(seed=None if i else seed), False
+        while not over:
+            env.annotate(value=brightness(observation), row=observation["counts"][0])
+            observation, _, terminated, truncated, _ = env.step(policy(observation))
+            over = terminated or truncated
+    return list(env.memory)
+
+
+def assert_first_episodes_of_each_env(memory, seed, n_envs=4):
+    recorded = [episode for episode in memory if episode.terminated or episode.truncated]
+    by_start = {episode.observations["image"][0].tobytes(): episode for episode in recorded}
+    n_found = 0
+    for i in range(n_envs):
+        expected = singly(seed + i, 25)
+        found = [by_start.get(episode.observations["image"][0].tobytes()) for episode in expected]
+        count = found.index(None)
+        assert count >= 4
+        assert found[:count] == expected[:count]
+        n_found += count
+    assert n_found == len(recorded)
+
+
+@given(cases.episode_lists(), st.integers(1, 13))
+def test_blocks_join_up_again(episodes, block_size):
+    assert list(cases.record(episodes, block_size=block_size)) == episodes
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        NESTED,
+        NESTED["image"],
+        NESTED["pair"],
+        spaces.MultiDiscrete([2, 3]),
+        spaces.Discrete(4),
+        spaces.Box(-1, 1, (), np.float64),
+    ],
+)
+def test_every_space_is_recorded_exactly(space, tmp_path):
+    memory, steps = gwp.EpisodeMemory(), []
+    inner = Scripted([[1.0, 2.0, 3.0]], observation_space=space, action_space=copy.deepcopy(space))
+    with gwp.Recorder(inner, memory=memory, path=tmp_path / "a.db", block_size=2) as env:
+        observation, _ = env.reset(seed=0)
+        for _ in range(3):
+            action = env.action_space.sample()
+            following, *rest, _ = env.step(action)
+            steps.append((observation, action, following, *rest))
+            observation = following
+    for episode in memory[0], gwp.load(tmp_path / "a.db")[0]:
+        recorded = [
+            (s.observation, s.action, s.next_observation, s.reward, s.terminated, s.truncated)
+            for s in episode
+        ]
+        assert_same(recorded, steps)
+
+
+@every_mode
+@pytest.mark.parametrize("block_size", [1, 3, 1000])
+def test_the_vector_form_records_the_episodes_of_single_envs(mode, block_size, tmp_path):
+    memory, path = gwp.EpisodeMemory(), tmp_path / "a.db"
+    env = gwp.vector.Recorder(
+        sync(informative, mode), memory=memory, path=path, block_size=block_size, **SETTINGS
+    )
+    observations, _ = env.reset(seed=5)
+    for _ in range(40):
+        env.annotate(value=brightness(observations), row=observations["counts"][:, 0])
+        observations, _, terminated, truncated, _ = env.step(policy(observations))
+        if mode is AutoresetMode.DISABLED and (terminated | truncated).any():
+            observations, _ = env.reset(options={"reset_mask": terminated | truncated})
+    assert_first_episodes_of_each_env(memory, seed=5)
+    env.close()
+    assert list(gwp.load(path)) == list(memory)
+
+
+@every_mode
+def test_sb3_gets_the_same_episodes_recorded(mode):
+    recorder = gwp.vector.Recorder(sync(informative, mode), **SETTINGS)
+    env = gwp.sb3.VecEnvAdapter(recorder)
+    env.seed(5)
+    observations = env.reset()
+    for _ in range(40):
+        env.env_method("annotate", value=brightness(observations), row=observations["counts"][:, 0])
+        observations = env.step(policy(observations))[0]
+    assert_first_episodes_of_each_env(recorder.memory, seed=5)
+
+
+@every_mode
+def test_a_native_vector_env_is_recorded_as_its_sync_form_is(mode):
+    native = gwp.vector.Recorder(gym.make_vec("Connect4-v0", 4, opponent=None, autoreset_mode=mode))
+    looped = gwp.vector.Recorder(sync(lambda: gym.make("Connect4-v0", opponent=None), mode))
+    assert_same_episodes(native, looped, steps=100)
+    assert len(native.memory) > 10
+    assert list(native.memory) == list(looped.memory)
+    game = native.memory[0]
+    assert game.returns(1)[-2:].tolist() == [-game.rewards[-1], game.rewards[-1]]
+
+
+@every_mode
+def test_recording_changes_nothing(mode):
+    assert_same_episodes(gwp.vector.Recorder(sync(informative, mode), **SETTINGS), sync(informative, mode))
+    assert_same_episodes(sync(lambda: gwp.Recorder(informative(), **SETTINGS), mode), sync(informative, mode))
+
+
+class Reusing(gym.Env):
+    """Returns one buffer again and again, and scribbles on its actions."""
+
+    observation_space = action_space = spaces.Box(0, 9, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.buffer = np.zeros(1, np.float32)
+        return self.buffer, {"extra": self.buffer}
+
+    def step(self, action):
+        self.buffer += 1
+        action[...] = 9
+        return self.buffer, 0.0, bool(self.buffer[0] == 3), False, {"extra": self.buffer}
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_reused_buffers_are_copied(is_vector):
+    if is_vector:
+        env = gwp.vector.Recorder(gym.vector.SyncVectorEnv([Reusing], copy=False), info_keys="extra")
+    else:
+        env = gwp.Recorder(Reusing(), info_keys="extra")
+    env.reset()
+    for t in range(3):
+        env.step(np.full(env.action_space.shape, t, np.float32))
+    episode = env.memory[0]
+    assert episode.observations.ravel().tolist() == episode.extras["extra"].ravel().tolist() == [0, 1, 2, 3]
+    assert episode.actions.ravel().tolist() == [0, 1, 2]
+
+
+def test_actions_are_taken_as_people_write_them_and_never_rounded():
+    env = gwp.Recorder(Scripted([[0.0] * 3], action_space=spaces.Box(-1, 1, (1,), np.float32)))
+    env.reset()
+    for action in np.float32(0.5), [1], np.array([0.1]):
+        env.step(action)
+    assert env.memory[0].actions.tolist() == [[0.5], [1], [0.1]]
+
+
+def test_replaying_an_atari_episode_reproduces_it_bit_for_bit(tmp_path):
+    with gwp.Recorder(
+        gym.make("DeepMind-Breakout-v0", frame_stack=1), path=tmp_path / "a.db", block_size=16
+    ) as env:
+        env.reset(seed=1)
+        env.action_space.seed(1)
+        while not any(env.step(env.action_space.sample())[2:4]):
+            pass
+    memory = gwp.EpisodeMemory(compress=True)
+    memory.follow(tmp_path / "a.db")
+    (episode,), replay = memory, gym.make("DeepMind-Breakout-v0", frame_stack=1)
+    assert len(episode) > 16
+    assert_same(replay.reset(seed=1)[0], episode.observations[0])
+    for step in episode:
+        assert_same(
+            replay.step(step.action)[:4],
+            (step.next_observation, step.reward, step.terminated, step.truncated),
+        )
+
+
+def test_both_checkers_pass_and_the_spec_rebuilds_it(tmp_path):
+    from gymnasium.utils.env_checker import check_env
+    from stable_baselines3.common.env_checker import check_env as check_sb3
+
+    env = gwp.Recorder(
+        gym.make("Connect4-v0"), memory=gwp.EpisodeMemory(), path=tmp_path / "a.db", final_value=np.sum
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".*different from the unwrapped")
+        check_env(env)
+        check_sb3(env)
+    env.close()
+    assert list(gwp.load(tmp_path / "a.db")) == list(env.memory) != []
+    with gym.make(gym.envs.registration.EnvSpec.from_json(env.spec.to_json())) as rebuilt:
+        assert isinstance(rebuilt, gwp.Recorder)
+
+
+@pytest.mark.parametrize("block_size", [1, 2, 9])
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_cut_episode_is_truncated_and_an_empty_one_is_dropped(block_size, is_vector):
+    def make():
+        return Scripted([[1.0] * 9])
+
+    wrap, inner = (
+        (gwp.vector.Recorder, sync(make, AutoresetMode.NEXT_STEP, 1)) if is_vector else (gwp.Recorder, make())
+    )
+    env = wrap(inner, block_size=block_size, final_value=lambda observation: 7.0)
+    for n_steps in 2, 0, 3:
+        env.reset()
+        if not n_steps:
+            env.annotate(stale=[1])
+        for _ in range(n_steps):
+            env.step(env.action_space.sample())
+    env.close()
+    env.close()
+    assert [(len(each), each.terminated, each.truncated) for each in env.memory] == [
+        (2, False, True),
+        (3, False, True),
+    ]
+    assert [each[-1].next_extras for each in env.memory] == [{"value": 7}] * 2
+    assert list(env.memory[1].extras) == ["value"]
+
+
+def test_a_bad_annotation_is_refused_whole():
+    env = gwp.Recorder(Scripted([[1.0, 1.0]]))
+    env.reset()
+    env.annotate(policy=[0.5, 0.5], value=1)
+    env.step(0)
+    with pytest.raises(ValueError, match=r"'policy'.* shape \(2,\).* shape \(3,\)"):
+        env.annotate(other=1, policy=[1, 0, 0])
+    with pytest.raises(TypeError, match="'name' to be a number"):
+        env.annotate(name="x")
+    env.annotate(value=0.5)
+    env.step(0)
+    assert [step.extras.keys() for step in env.memory[0]] == [{"policy", "value"}, {"value"}]
+    assert env.memory[0].extras["value"].tolist() == [1, 0.5, 0]
+    with pytest.raises(gym.error.ResetNeeded, match="final_value"):
+        env.annotate(value=0)
+    second = gwp.Recorder(Scripted(), memory=env.memory)
+    second.reset()
+    with pytest.raises(ValueError, match="policy"):
+        second.annotate(policy=1)
+    vector = gwp.vector.Recorder(sync(Scripted, AutoresetMode.NEXT_STEP))
+    vector.reset()
+    with pytest.raises(ValueError, match="each of 4 envs"):
+        vector.annotate(value=1.0)
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_failing_final_value_loses_no_step(is_vector):
+    def make():
+        return Scripted([[1.0]], truncate=True)
+
+    wrap, inner = (
+        (gwp.vector.Recorder, sync(make, AutoresetMode.SAME_STEP, 1)) if is_vector else (gwp.Recorder, make())
+    )
+    env = wrap(inner, final_value=lambda observation: 1 / 0)
+    env.reset()
+    with pytest.raises(ZeroDivisionError):
+        env.step(env.action_space.sample())
+    assert env.memory[0].total_reward == 1
+
+
+def test_a_refused_action_leaves_no_trace():
+    env = gwp.Recorder(gym.make("Connect4-v0"))
+    env.reset(seed=0)
+    for action in 7, 0.5, [1, 2]:
+        with pytest.raises(ValueError, match="action"):
+            env.step(action)
+    env.step(3)
+    env.close()
+    assert_array_equal(env.memory[0].actions, np.array([3]), strict=True)
+
+
+def test_a_search_must_return_to_where_the_recorder_left_off():
+    inner = gwp.Rewindable(gym.make("CartPole-v1"))
+    env = gwp.Recorder(inner)
+    env.reset(seed=0)
+    with inner.search():
+        inner.step(0)
+        with pytest.raises(RuntimeError, match="not where the Recorder left it"):
+            env.step(1)
+    env.step(1)
+    env.close()
+    assert env.memory[0].actions.tolist() == [1]
+    with pytest.raises(TypeError, match="Recorder"):
+        gwp.Rewindable(env)
+
+
+def test_a_copy_goes_on_with_the_episode(tmp_path):
+    episode = cases.numbered(0, 9)
+    env = cases.recorder(memory=gwp.EpisodeMemory(), path=tmp_path / "a.db", block_size=4)
+    game = cases.playing(env, episode)
+    for _ in range(6):
+        next(game)
+    with pickle.loads(pickle.dumps(env)) as twin:
+        for action in episode.actions[6:]:
+            twin.step(action)
+    list(game)
+    env.close()
+    assert list(env.memory) == [episode]
+    assert twin.memory[0].rewards.tolist() == episode.rewards.tolist()
+    assert [(each.start, len(each)) for each in gwp.load(tmp_path / "a.db")] == [(4, 5), (0, 9)]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: gwp.Recorder(Scripted(observation_space=spaces.Text(5))), "observation space of Box"),
+        (lambda: gwp.Recorder(Scripted(), block_size=0), "block_size"),
+        (lambda: gwp.Recorder(Scripted(), memory=[]), "EpisodeMemory"),
+        (lambda: gwp.Recorder(Scripted(), final_value=0), "final_value"),
+        (
+            lambda: gwp.Recorder(Scripted(), memory=cases.record([cases.numbered(0, 1)])),
+            "observations has rows",
+        ),
+        (lambda: gwp.Recorder(gym.make_vec("CartPole-v1", 2)), "gwp.vector.Recorder"),
+        (lambda: gwp.Recorder(Scripted()).step(0), "call reset"),
+    ],
+)
+def test_mistakes_are_named(build, message):
+    with pytest.raises((TypeError, ValueError, gym.error.ResetNeeded), match=message):
+        build()
