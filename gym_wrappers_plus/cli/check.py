@@ -28,6 +28,8 @@ def check(
     failed = {f"{id} {name}": problem for id, found in results.items() for name, problem in found.items()}
     n_failed = sum(map(bool, results.values()))
     names = ", ".join(each.__name__ for each in conformance.CHECKS)
-    show({"checks": names, "passed": len(results) - n_failed, "failed": n_failed} | failed, as_json)
+    show(
+        {"checks": names, "passed": len(results) - n_failed, "failed": n_failed, "failures": failed}, as_json
+    )
     if failed:
         raise typer.Exit(1)

@@ -1,17 +1,33 @@
 """The batched forms of the wrappers, under the names of their single forms, and the multi-core vector env."""
 
-import importlib
-from typing import Any
+from gym_wrappers_plus.vector.process import ProcessVectorEnv
+from gym_wrappers_plus.vector.worker import WorkerDiedError
+from gym_wrappers_plus.wrappers.discretize_box import VectorDiscretizeBox as DiscretizeBox
+from gym_wrappers_plus.wrappers.flicker import VectorFlicker as Flicker
+from gym_wrappers_plus.wrappers.history import VectorHistory as History
+from gym_wrappers_plus.wrappers.keep_observation import VectorKeepObservation as KeepObservation
+from gym_wrappers_plus.wrappers.normalize_box import VectorNormalizeBox as NormalizeBox
+from gym_wrappers_plus.wrappers.observation_noise import VectorObservationNoise as ObservationNoise
+from gym_wrappers_plus.wrappers.pomdp_stack import VectorPomdpStack as PomdpStack
+from gym_wrappers_plus.wrappers.ranked_reward import VectorRankedReward as RankedReward
+from gym_wrappers_plus.wrappers.recorder import VectorRecorder as Recorder
+from gym_wrappers_plus.wrappers.reward_noise import VectorRewardNoise as RewardNoise
+from gym_wrappers_plus.wrappers.sensor_dropout import VectorSensorDropout as SensorDropout
+from gym_wrappers_plus.wrappers.track_score import VectorTrackScore as TrackScore
 
-import gym_wrappers_plus
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("ProcessVectorEnv", "WorkerDiedError"):
-        return getattr(
-            importlib.import_module(f"{__name__}.{'process' if 'Env' in name else 'worker'}"), name
-        )
-    if name.startswith("_") or name not in gym_wrappers_plus.__all__:
-        raise AttributeError(name)
-    module = importlib.import_module(getattr(gym_wrappers_plus, name).__module__)
-    return getattr(module, f"Vector{name}")
+__all__ = [
+    "DiscretizeBox",
+    "Flicker",
+    "History",
+    "KeepObservation",
+    "NormalizeBox",
+    "ObservationNoise",
+    "PomdpStack",
+    "ProcessVectorEnv",
+    "RankedReward",
+    "Recorder",
+    "RewardNoise",
+    "SensorDropout",
+    "TrackScore",
+    "WorkerDiedError",
+]

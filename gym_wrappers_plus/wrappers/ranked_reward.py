@@ -127,7 +127,7 @@ class RankedReward(_Ranking, gym.Wrapper[Any, Any, Any, Any], RecordConstructorA
         arguments = self._configure(
             env, percentile, capacity, ties, solved_score, warmup_episodes, buffer, learn
         )
-        RecordConstructorArgs.__init__(self, **arguments, _disable_deepcopy=True)
+        RecordConstructorArgs.__init__(self, **arguments)
         self._score = 0.0
         self._phase = "ended"  # then "fresh" after a reset, and "playing" after a step
         self._cuts_in_a_row = 0

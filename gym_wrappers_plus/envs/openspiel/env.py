@@ -60,7 +60,9 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
         self._first = check_choice(NAME, "first", first, ("agent", "opponent", "random"))
         self._form = check_choice(NAME, "observation", observation, ("flat", "planes", "dict"))
         self._on_illegal = check_choice(NAME, "on_illegal", on_illegal, ("forfeit", "raise"))
-        self.render_mode = check_choice(NAME, "render_mode", render_mode, (None, "ansi"))
+        if render_mode not in (None, "ansi"):  # on a TypeError, SB3 stops asking for "rgb_array"
+            raise TypeError(f"{NAME} needs render_mode to be None or 'ansi', got {render_mode!r}")
+        self.render_mode = render_mode
         self._table = table = Table(game, new_stream(None, NAME))
         self._n_players: int = table.game.num_players()
         self.two_players = opponent is None and self._n_players > 1

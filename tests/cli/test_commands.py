@@ -1,0 +1,100 @@
+import io
+import json
+
+import pytest
+from PIL import Image
+
+import gym_wrappers_plus as gwp
+from gym_wrappers_plus.cli.main import main
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*arguments, typed=""):
+        monkeypatch.setattr("sys.argv", ["gwp", *map(str, arguments)])
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+def test_list(run):
+    assert run("list", "r2-c")[1].split() == ["R2-Connect4-v0", "R2-CartPole-v0"]
+    assert json.loads(run("list", "Deep*Pong", "--json")[1]) == ["DeepMind-Pong-v0"]
+
+
+def test_rollout_is_seeded_and_its_figures_match_its_recording(run, tmp_path):
+    path, gif = tmp_path / "partie jouée [1].db", tmp_path / "new" / "jeu é.gif"
+    arguments = (
+        "rollout",
+        "R2-Connect4-v0",
+        "--episodes",
+        30,
+        "--seed",
+        1,
+        "--set",
+        "opponent=random",
+        "--set",
+        "evaluation=true",
+    )
+    plain, filmed = (
+        json.loads(run(*arguments, "--json", *more)[1]) for more in ((), ("--record", path, "--gif", gif))
+    )
+    assert plain["score"] == filmed["score"] == plain["reward"]
+    episodes = gwp.load(path)
+    assert sum(map(len, episodes)) == plain["steps"]
+    assert sum(episode.total_reward for episode in episodes) / 30 == pytest.approx(plain["score"]["mean"])
+    with Image.open(gif) as film:
+        assert film.n_frames == sum(len(episodes[i]) + 1 for i in range(3))
+
+
+def test_rollout_counts_whole_games_not_lives(run):
+    lives, whole = (
+        json.loads(run("rollout", "PomdpRam-Breakout-v0", "--episodes", 2, "--seed", 0, "--json", *more)[1])
+        for more in ((), ("--set", "evaluation=True"))
+    )
+    assert lives["length"]["min"] > 80 < whole["length"]["min"]  # a life lasts about 30 steps
+
+
+def test_check_reports_passes_and_failures(run):
+    status, output, _ = run("check", "R2-CartPole-v0", "--json")
+    assert (status, json.loads(output)["passed"]) == (0, 1)
+    gwp.register("Local-CartPole-v0", base="CartPole-v1", wrapper=gwp.Proxy)  # unknown to a fresh process
+    status, output, _ = run("check", "Local-CartPole-v0", "--json")
+    assert status == 1
+    assert list(json.loads(output)["failures"]) == ["Local-CartPole-v0 spawned_worker"]
+
+
+def test_play(run):
+    status, output, _ = run("play", "--seed", 0, typed="9\nx\n" + "0\n1\n2\n3\n4\n5\n6\n" * 9)
+    assert (status, output.count("Choose from 0 1 2 3 4 5 6."), output.splitlines()[-1]) == (
+        0,
+        2,
+        "You lose.",
+    )
+    assert run("play", typed="q\n")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["rollout", "R2-Conect4-v0"], "Did you mean: `R2-Connect4`"),
+        (["rollout", "R2-Connect4-v0", "--set", "opponent=[red]x"], "got '[red]x'"),
+        (["rollout", "R2-Connect4-v0", "--set", "oponent=random"], "oponent"),
+        (["rollout", "R2-Connect4-v0", "--set", "random"], "KEY=VALUE"),
+        (["rollout", "R2-Connect4-v0", "--episodes", "0"], "--episodes"),
+        (["rollout"], "Missing argument"),
+        (["check"], "an ID or --all"),
+        (["check", "Nothing-v0"], "doesn't exist"),
+        (["list", "nothing"], "no ID matches"),
+        (["inspect", "missing.db"], "missing.db"),
+        (["play", "--depth", "99"], "depth"),
+        (["roll"], "No such command"),
+    ],
+)
+def test_a_mistake_is_one_line(run, arguments, message):
+    status, output, errors = run(*arguments)
+    assert (status != 0, output, errors.count("\n")) == (True, "", 1)
+    assert message in errors

@@ -1,0 +1,204 @@
+import json
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+
+import gym_wrappers_plus as gwp
+from tests.helpers import Scripted, assert_same_episodes, every_mode, sync
+
+
+def play(env, seed=None):
+    env.reset(seed=seed)
+    steps = [env.step(0)]
+    while not (steps[-1][2] or steps[-1][3]):
+        steps.append(env.step(0))
+    return steps
+
+
+def test_the_return_is_ranked_not_the_last_reward():
+    env = gwp.RankedReward(Scripted([[10.0, -1.0], [-10.0, 1.0]]), percentile=50)
+    env.buffer.extend([0, 0, 0])
+    first, last = play(env)
+    assert first[1:] == (0.0, False, False, {"score": 10.0, "game_over": False})
+    assert last[1:] == (
+        1.0,
+        True,
+        False,
+        {"score": 9.0, "game_over": True, "ranked_score": 9.0, "rank_threshold": 0.0},
+    )
+    assert play(env)[-1][1] == -1.0
+    assert env.buffer.scores.tolist() == [0, 0, 0, 9, -9]
+
+
+def test_payments_follow_a_slow_loop():
+    env, seen = gwp.RankedReward(Scripted(), percentile=60, capacity=20, ties="win", solved_score=1.5), []
+    raw = Scripted()
+    for episode in range(200):
+        seen.append(sum(step[1] for step in play(raw, episode)))
+        wins = seen[-1] >= min(np.percentile(seen[-20:], 60), 1.5)
+        assert play(env, episode)[-1][1:4] == (1.0 if wins else -1.0, True, False)
+
+
+def test_ties_pay_a_fair_seeded_coin():
+    def payments(seed):
+        env = gwp.RankedReward(Scripted([[1.0]]))
+        return [play(env, None if episode else seed)[-1][1] for episode in range(1000)]
+
+    assert abs(np.mean(payments(0))) < 0.1
+    assert payments(0) == payments(0) != payments(1)
+
+
+def test_a_time_limit_outside_warns_once():
+    env = gym.make("R2-CartPole-v0", max_episode_steps=2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for episode in range(25):
+            assert play(env, 0)[-1][1:4] == (0.0, False, True)
+            assert len(caught) == (episode >= 10)
+    assert "time_limit=" in str(caught[0].message)
+
+
+class Masked(Scripted):
+    """Allows only action 2, and says so in one of three ways."""
+
+    def __init__(self, way):
+        mask = gym.spaces.Box(np.int8([0, 0, 1]), np.int8([0, 0, 1]), dtype=np.int8)
+        super().__init__(observation_space=gym.spaces.Dict(action_mask=mask) if way == "obs" else None)
+        self.info = {"action_mask": mask.low} if way == "info" else {}
+        if way == "method":
+            self.action_masks = lambda: [False, False, True]
+
+    def reset(self, **kwargs):
+        return super().reset(**kwargs)[0], dict(self.info)
+
+    def step(self, action):
+        return *super().step(action)[:4], dict(self.info)
+
+
+@pytest.mark.parametrize("way", ["obs", "info", "method"])
+class TestWarmUpObeysMasks:
+    def test_single(self, way):
+        env = gwp.RankedReward(Masked(way), warmup_episodes=9)
+        env.reset()
+        assert (len(env.buffer), set(env.unwrapped.actions)) == (9, {2})
+
+    @every_mode
+    def test_vector(self, way, mode):
+        env = gwp.vector.RankedReward(sync(lambda: Masked(way), mode), warmup_episodes=9)
+        env.reset()
+        assert (len(env.buffer), {a for each in env.get_attr("actions") for a in each}) == (9, {2})
+
+
+def test_warm_up_is_seeded_happens_once_and_leaves_the_game_alone():
+    envs = [gym.make("R2-CartPole-v0") for _ in range(3)]
+    options = {"low": 0.01, "high": 0.02}
+    starts = [
+        env.reset(seed=seed, options=options)[0] for env, seed in zip(envs, (1, np.int64(1), 2), strict=True)
+    ]
+    np.testing.assert_array_equal(starts[0], gym.make("CartPole-v1").reset(seed=1, options=options)[0])
+    envs[0].reset(seed=5)
+    a, b, c = (env.get_wrapper_attr("buffer").scores.tolist() for env in envs)
+    assert len(a) == 100
+    assert a == b != c
+
+
+def test_vector_warm_up_does_not_favour_short_episodes():
+    env = gym.make_vec("R2-CartPole-v0", 512)
+    env.reset(seed=0)
+    assert 19 < env.buffer.scores.mean() < 26  # random play averages 22; the quickest fifth, 12
+
+
+def test_a_shared_buffer_is_never_copied_and_survives_the_spec():
+    buffer = gwp.ScoreBuffer(percentile=50)
+    envs = [gym.make("R2-CartPole-v0", buffer=buffer) for _ in range(2)]
+    for env in envs:
+        play(env, 0)
+    assert len(buffer) == 102
+    assert envs[0].spec.make().get_wrapper_attr("buffer").percentile == 50
+
+
+def test_without_learning_the_owner_fills_the_buffer():
+    env = gwp.RankedReward(Scripted([[1.0]]), learn=False, warmup_episodes=5)
+    with pytest.raises(ValueError, match="empty"):
+        play(env)
+    env.buffer.add(2)
+    assert play(env)[-1][1] == -1
+    assert len(env.buffer) == 1
+
+
+@pytest.mark.parametrize("learn", [True, False])
+def test_a_nan_score_is_an_error_and_the_env_goes_on(learn):
+    env = gwp.RankedReward(Scripted([[np.nan, 1.0], [3.0]]), learn=learn)
+    env.buffer.add(0)
+    with pytest.raises(ValueError, match="must be finite"):
+        play(env)
+    assert play(env)[-1][1] == 1
+
+
+def test_a_step_after_the_end_is_not_ranked_again():
+    env = gym.make("R2-CartPole-v0", warmup_episodes=0)
+    play(env, 0)
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step(0)
+    assert len(env.get_wrapper_attr("buffer")) == 1
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "message"),
+    [
+        ({"percentile": 120}, "percentile .* from 0 to 100, got 120"),
+        ({"capacity": 0}, "capacity"),
+        ({"ties": "draw"}, "ties to be one of"),
+        ({"solved_score": np.nan}, "solved_score"),
+        ({"learn": "false"}, "True or False"),
+        ({"buffer": [1, 2]}, "ScoreBuffer"),
+        ({"buffer": gwp.ScoreBuffer(), "percentile": 90}, "its buffer's percentile"),
+        ({"percentil": 90}, "percentil"),
+    ],
+)
+def test_bad_arguments(kwargs, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gwp.RankedReward(Scripted(), **kwargs)
+
+
+@every_mode
+def test_a_vector_of_one_equals_the_single_form(mode):
+    def make():
+        return gym.wrappers.TransformReward(Scripted(), round)  # whole scores, so that there are ties
+
+    ours = gwp.vector.RankedReward(sync(make, mode, 1), capacity=5)
+    assert_same_episodes(ours, sync(lambda: gwp.RankedReward(make(), capacity=5), mode, 1), steps=300)
+
+
+@every_mode
+def test_scores_that_end_together_are_added_then_ranked_by_one_threshold(mode):
+    env, raw = (
+        gwp.vector.RankedReward(sync(Scripted, mode, 16), capacity=30, ties="win"),
+        sync(Scripted, mode, 16),
+    )
+    env.reset(seed=0), raw.reset(seed=0)
+    totals, seen, actions = np.zeros(16), [], np.zeros(16, int)
+    for _ in range(50):
+        _, paid, terminated, truncated, _ = env.step(actions)
+        _, rewards, *flags, _ = raw.step(actions)
+        ended, totals = flags[0] | flags[1], totals + rewards
+        seen += totals[ended].tolist()
+        bar = np.percentile(seen[-30:], 75) if seen else 0
+        np.testing.assert_array_equal(paid, ended * np.where(totals >= bar, 1, -1))
+        np.testing.assert_array_equal([terminated, truncated], [ended, np.zeros(16)])
+        totals[ended] = 0
+        if mode is AutoresetMode.DISABLED and ended.any():
+            env.reset(options={"reset_mask": ended}), raw.reset(options={"reset_mask": ended})
+
+
+def test_learnt_state_makes_a_second_env_pay_the_same():
+    env, other = gym.make("R2-CartPole-v0"), gym.make("R2-CartPole-v0")
+    for seed in range(30):
+        play(env, seed)
+    gwp.set_learned(other, json.loads(json.dumps(gwp.get_learned(env))))
+    assert [play(env, seed)[-1][1:] for seed in range(20)] == [
+        play(other, seed)[-1][1:] for seed in range(20)
+    ]
