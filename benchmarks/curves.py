@@ -1,0 +1,114 @@
+"""`python -m benchmarks.curves [FIGURE ...]` runs the examples in full and draws the curves of docs/training.md.
+
+A run whose result is already under runs/curves is not repeated.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.ticker import EngFormatter
+
+ROOT = Path(__file__).parents[1]
+
+
+class Figure(NamedTuple):
+    title: str
+    measure: str
+    commands: dict[str, str]  # by label
+    seeds: int = 3
+
+
+FIGURES = {
+    "sb3_connect4": Figure(
+        "MaskablePPO on R2-Connect4-v0", "share won against greedy", {"MaskablePPO": "sb3_connect4.py"}
+    ),
+    "self_play": Figure(
+        "Self-play on Connect4-v0", "share won against greedy", {"self-play": "sb3_self_play.py"}, 1
+    ),
+    "ppo_connect4": Figure("PPO on R2-Connect4-v0", "raw score", {"PPO": "cleanrl_ppo.py --task connect4"}),
+    "ppo_cartpole": Figure(
+        "PPO on PomdpP-CartPole-v0",
+        "raw score",
+        {
+            "History(4)": "cleanrl_ppo.py --task cartpole --history 4",
+            "no history": "cleanrl_ppo.py --task cartpole",
+        },
+    ),
+    "ppo_pong": Figure("PPO on PomdpRam-Pong-v0", "raw score", {"PPO": "cleanrl_ppo.py --task pong"}, 1),
+    "alphazero_cartpole": Figure(
+        "AlphaZero on R2-CartPole-v0", "raw score", {"AlphaZero": "alphazero.py --task cartpole"}
+    ),
+    "alphazero_packing": Figure(
+        "AlphaZero on bin packing",
+        "raw score",
+        {
+            "ranked rewards": "alphazero.py --task packing",
+            "raw score": "alphazero.py --task packing --no-ranked",
+        },
+    ),
+    "ray": Figure(
+        "REINFORCE on R2-CartPole-v0, collected on Ray", "raw score", {"two nodes": "ray_collect.py"}
+    ),
+}
+
+
+def result(command: str, seed: int) -> dict:
+    script, *options = command.split()
+    out = ROOT / "runs" / "curves" / "".join([Path(script).stem, *options, f"--seed{seed}"])
+    if not (out / "result.json").exists():
+        subprocess.run(
+            [sys.executable, ROOT / "examples" / script, *options, "--seed", str(seed), "--out", out],
+            check=True,
+        )
+    return json.loads((out / "result.json").read_text())
+
+
+def reference_lines(name: str) -> dict[str, float]:
+    if name == "alphazero_packing":
+        from benchmarks.packing_baselines import baselines
+
+        return baselines()
+    if name == "ppo_pong":
+        command = [
+            Path(sys.executable).with_name("gwp"),
+            "rollout",
+            "PomdpRam-Pong-v0",
+            "--episodes",
+            "30",
+            "--seed",
+            "0",
+        ]
+        return {"random play": json.loads(subprocess.check_output([*command, "--json"]))["score"]["mean"]}
+    return {}
+
+
+def draw(name: str) -> None:
+    figure = FIGURES[name]
+    _, axes = plt.subplots(figsize=(6.4, 3.4), layout="constrained")
+    for index, (label, command) in enumerate(figure.commands.items()):
+        runs = [result(command, seed) for seed in range(figure.seeds)]
+        print(f"{command}:", *(f"{run['score']:.4g} in {run['seconds']:.0f} s;" for run in runs))
+        for seed, run in enumerate(runs):
+            axes.plot(
+                *np.transpose(run["curve"]), color=f"C{index}", linewidth=1, label=None if seed else label
+            )
+    for (label, score), style in zip(reference_lines(name).items(), (":", "--", "-."), strict=False):
+        print(f"{label}: {score:.4g}")
+        axes.axhline(score, color="grey", linestyle=style, linewidth=1, label=label)
+    axes.set(title=figure.title, xlabel="steps", ylabel=figure.measure)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    if len(axes.get_legend_handles_labels()[1]) > 1:
+        axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    plt.savefig(ROOT / "docs" / "images" / f"{name}.png", dpi=110)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or FIGURES:
+        draw(name)
