@@ -69,7 +69,7 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(space, self.num_envs)
         self.action_space = batch_space(first.action_space, self.num_envs)
         self._ended = [False] * self.num_envs
-        self._never_reset = np.ones(self.num_envs, np.bool_)
+        self._never_reset = [True] * self.num_envs
 
         # Rounding down gives this process, which also gathers the results, no more envs than any other.
         edges = [i * self.num_envs // self.n_workers for i in range(self.n_workers + 1)]
@@ -93,13 +93,13 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         with self._closing_on_failure():
             infos = self._ask("reset", orders, options)
         self._ended = (self._ended & ~started).tolist()
-        self._never_reset &= ~started
+        self._never_reset = (self._never_reset & ~started).tolist()
         return copy.deepcopy(self._observations), self._batch(infos)
 
     def step(self, actions: Any) -> VectorStep:
         orders = list(zip(self._ended, self._split(actions), strict=True))
-        if self._never_reset.any() or (self.autoreset_mode is AutoresetMode.DISABLED and any(self._ended)):
-            waiting = (self._never_reset | self._ended).nonzero()[0].tolist()
+        if any(self._never_reset) or (self.autoreset_mode is AutoresetMode.DISABLED and any(self._ended)):
+            waiting = np.logical_or(self._never_reset, self._ended).nonzero()[0].tolist()
             raise gym.error.ResetNeeded(f"{_NAME} needs a reset of the envs {waiting} before it can step")
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         with self._closing_on_failure():

@@ -64,6 +64,29 @@ def _corrupt_stack(
 
 
 @kernel
+def _push_and_corrupt(
+    stack: NDArray[Any],
+    frame: NDArray[Any],
+    shown: NDArray[Any],
+    key: int,
+    zero_p: float,
+    duplicate_p: float,
+    std: float,
+    bounds: NDArray[Any],
+) -> tuple[bool, int, float]:
+    """Do one env's whole step in one call. `shown` comes in as a copy of `stack`."""
+    newer, newest = shown[len(frame) :], stack[-len(frame) :]
+    for j in range(len(newer)):
+        stack[j] = newer[j]
+    for j in range(len(frame)):
+        newest[j] = frame[j]
+    for j in range(len(stack)):
+        shown[j] = stack[j]
+    blanked, frozen = _corrupt_stack(shown, key, len(stack) // len(frame), zero_p, duplicate_p, std, bounds)
+    return blanked, frozen, reward_draw(key)
+
+
+@kernel
 def _corrupt_stacks(
     stacks: NDArray[Any],
     keys: Keys,
@@ -114,9 +137,9 @@ class _Pomdp(Corruption):
         span = float(frame.high.max()) - float(frame.low.min())
         self._levels_per_unit = 255 / span if span else 0.0
 
-    def _push_screen(self, screens: Screens, picture: Any, started: bool) -> Screens:
+    def _push_screen(self, screens: Screens, picture: Any) -> Screens:
         picture = np.array(picture)
-        return (picture,) * self._n if started else (*screens[1:], picture)
+        return (*screens[1:], picture) if screens else (picture,) * self._n
 
     def _corrupt_picture(self, picture: NDArray[np.uint8], key: int, env: int) -> NDArray[np.uint8]:
         blanked, frozen = _draw_faults(np.empty(1, np.int64), key, self._n, self.zero_p, self.duplicate_p)
@@ -165,43 +188,42 @@ class PomdpStack(_Pomdp, Corruptor):
             duplicate_p=self.duplicate_p,
             reward_noise=self.reward_noise,
         )
-        self._stack = np.zeros_like(self._bounds[0])  # replaced at each step, never written to
+        self._stack = np.zeros_like(self._bounds[0])
         self._screens = [()]
         self._score = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._stack = np.tile(np.asarray(observation, self._bounds.dtype).reshape(self._width), self._n)
-        self._score = 0.0
+        self._stack.reshape(self._n, -1)[:] = np.ravel(observation)
+        self._screens, self._score = [()], 0.0
         report_score(info, 0.0, False)
-        return self._show(info, self._take_key(seed), True), info
+        return self._show(observation, info, self._take_key(seed))[0], info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        frame = np.asarray(observation, self._bounds.dtype).reshape(self._width)
-        self._stack = np.concatenate((self._stack[self._width :], frame))
         self._score += float(reward)
         report_score(info, self._score, bool(terminated or truncated))
-        key = self._take_key()
-        noisy = float(reward) + self.reward_noise * reward_draw(key)
-        return self._show(info, key, False), noisy, terminated, truncated, info
+        shown, draw = self._show(observation, info, self._take_key())
+        return shown, float(reward) + self.reward_noise * draw, terminated, truncated, info
 
-    def _show(self, info: Infos, key: int, started: bool) -> NDArray[Any]:
+    def _show(self, observation: Any, info: Infos, key: int) -> tuple[NDArray[Any], float]:
+        """Push a frame. Return the corrupted stack, and the draw for the reward."""
         if self._rendering:
-            self._screens = [self._push_screen(self._screens[0], self.env.render(), started)]
-        shown = self._stack.copy()
-        blanked, frozen = _corrupt_stack(
-            shown, key, self._n, self.zero_p, self.duplicate_p, self.noise_scale, self._bounds
+            self._screens = [self._push_screen(self._screens[0], self.env.render())]
+        stack, shown = self._stack, self._stack.copy()
+        frame = np.ascontiguousarray(observation, stack.dtype).reshape(self._width)
+        blanked, frozen, draw = _push_and_corrupt(
+            stack, frame, shown, key, self.zero_p, self.duplicate_p, self.noise_scale, self._bounds
         )
         info["blanked"] = blanked or info.get("blanked", False)
         info["frozen_frames"] = max(frozen, info.get("frozen_frames", 0))
-        return np.asarray(shown, self._space.dtype).reshape(self._space.shape)
+        return np.asarray(shown, self._space.dtype).reshape(self._space.shape), draw
 
     def get_layer_state(self) -> tuple[Any, ...]:
-        return self._key, self._next_key, self._stack, self._screens, self._score
+        return self._key, self._next_key, self._stack.copy(), self._screens, self._score
 
     def set_layer_state(self, state: tuple[Any, ...]) -> None:
-        self._key, self._next_key, self._stack, self._screens, self._score = state
+        self._key, self._next_key, self._stack[:], self._screens, self._score = state
 
 
 class VectorPomdpStack(_Pomdp, VectorCorruptor):
@@ -240,7 +262,7 @@ class VectorPomdpStack(_Pomdp, VectorCorruptor):
         if self._rendering:
             for i, picture in enumerate(self.env.render() or ()):
                 if moved[i]:
-                    self._screens[i] = self._push_screen(self._screens[i], picture, started[i])
+                    self._screens[i] = self._push_screen(() if started[i] else self._screens[i], picture)
         return self._stacks
 
     def _clean_finals(self, finals: NDArray[Any], envs: NDArray[np.intp]) -> NDArray[Any]:

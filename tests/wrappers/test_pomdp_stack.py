@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
@@ -53,6 +54,18 @@ def test_the_picture_shows_noise_in_proportion_and_the_same_each_time():
     env.reset(seed=0)
     assert env.render().std() == pytest.approx(10, rel=0.06)
     assert np.array_equal(env.render(), env.render())
+
+
+def test_a_state_without_pictures_loads_into_an_env_that_renders():
+    plain, shown = (
+        gwp.Rewindable(gwp.PomdpStack(gym.make("Pendulum-v1", render_mode=mode), duplicate_p=1, zero_p=0))
+        for mode in (None, "rgb_array")
+    )
+    plain.reset(seed=0)
+    shown.set_state(plain.get_state())
+    for _ in range(6):
+        shown.step(np.zeros(1))
+        assert shown.render().any()
 
 
 def test_options_that_would_corrupt_nothing_are_refused():

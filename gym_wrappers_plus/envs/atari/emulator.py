@@ -80,8 +80,7 @@ class Emulator(gym.Env[Bytes, int]):
         readers = {"rgb": self.ale.getScreenRGB, "grayscale": GreyScreen(self.ale), "ram": self.ale.getRAM}
         self._observe: Any = readers[self.obs_type]
         shows_screens = self.obs_type != "ram" or self.render_mode is not None
-        # In Yars' Revenge, what the last frame left in the video chip decides collisions, and so reaches the RAM.
-        self._timeline = Timeline(self.ale, needs_screens=shows_screens or self.game == "YarsRevenge")
+        self._timeline = Timeline(self.ale, self.game, shows_screens)
 
     def _check_variant(self, name: str, value: int, available: list[int]) -> int:
         return check_choice(self.game, name, check_int(self.game, name, value), available)

@@ -4,11 +4,13 @@ They lack the two screen buffers, which show through wherever a frame is drawn s
 unfinished, as when Qbert starts or a board game thinks. Replaying from a slightly earlier state rebuilds both.
 """
 
+import math
 from typing import NamedTuple, TypeAlias
 
 from ale_py import Action, ALEInterface, ALEState
 
 Event: TypeAlias = Action | None  # a frame under that action, or a reset
+Marks: TypeAlias = tuple[tuple[ALEState, tuple[Event, ...]], ...]
 
 _LEAD_IN = 4  # frames replayed to rebuild the screens
 _RARE_MARKS = 256  # frames between marks, when they are unlikely to be needed
@@ -18,7 +20,7 @@ _UNFINISHED_CYCLES = 50_000  # ALE gives up on a frame after 25,000 instructions
 class Moment(NamedTuple):
     """Restore the first mark, replay the events after every mark, then restore `end` if there is one."""
 
-    marks: tuple[tuple[ALEState, tuple[Event, ...]], ...]
+    marks: Marks
     end: ALEState | None = None
     marks_to_wait: int = 0
 
@@ -26,10 +28,14 @@ class Moment(NamedTuple):
 class Timeline:
     """The recent past of an emulator: a few marked states, each with the events that followed it."""
 
-    def __init__(self, ale: ALEInterface, needs_screens: bool) -> None:
-        self._ale, self._needs_screens = ale, needs_screens
+    def __init__(self, ale: ALEInterface, game: str, shows_screens: bool) -> None:
+        self._ale = ale
+        # In Yars' Revenge, what the last frame left in the video chip decides collisions, and so reaches the RAM.
+        self._needs_screens = shows_screens or game == "YarsRevenge"
+        # ALE saves Miniature Golf's counters as bools, and pays about -1e9 after loading them.
+        self._replays_whole_game = game == "MiniatureGolf"
         self._power_on = ale.cloneState()
-        self._mark_every = _RARE_MARKS
+        self._mark_every = math.inf if self._replays_whole_game else _RARE_MARKS
         self._marks: list[tuple[ALEState, list[Event]]] = [(self._power_on, [None])]
         self._known_finished = False
         self._marks_to_wait = (
@@ -38,7 +44,7 @@ class Timeline:
 
     def expect_rewinds(self) -> None:
         """Mark every step from now on if restoring has to replay, so that it replays little."""
-        if self._needs_screens:
+        if self._needs_screens and not self._replays_whole_game:
             self._mark_every = 1
 
     def reset(self, from_power_on: bool) -> None:
@@ -59,12 +65,13 @@ class Timeline:
 
     def save(self) -> Moment:
         """Capture the present."""
+        if self._replays_whole_game:
+            return Moment(self._frozen_marks())
         now = self._look()
         if self._known_finished and not self._needs_screens:
             return Moment(((now, ()),))
         self._forget()
-        marks = tuple((state, tuple(log)) for state, log in self._marks)
-        return Moment(marks, now if self._known_finished else None, self._marks_to_wait)
+        return Moment(self._frozen_marks(), now if self._known_finished else None, self._marks_to_wait)
 
     def restore(self, moment: Moment) -> None:
         """Go back to what `save` returned."""
@@ -83,6 +90,9 @@ class Timeline:
         if end is not None:
             ale.restoreState(end)
         self._known_finished = end is not None or not events
+
+    def _frozen_marks(self) -> Marks:
+        return tuple((state, tuple(log)) for state, log in self._marks)
 
     def _look(self) -> ALEState:
         now = self._ale.cloneState()

@@ -106,6 +106,16 @@ def test_any_state_loads_exactly_from_any_other_in_another_emulator(game, obs_ty
         assert second.unwrapped.ale.cloneState() == machine
 
 
+def test_miniature_golf_keeps_the_counters_that_ales_state_garbles():
+    env = gwp.Rewindable(gwp.atari.FrameSkip(Emulator("MiniatureGolf", obs_type="ram"), 4, max_pool=False))
+    env.reset(seed=0)
+    for action in np.random.default_rng(0).integers(18, size=30):
+        env.step(action)
+    before = env.unwrapped.ale.cloneState()
+    env.set_state(env.get_state())
+    assert env.unwrapped.ale.cloneState() == before
+
+
 def test_states_do_not_grow_along_a_search():
     env = gwp.Rewindable(gwp.atari.FrameSkip(Emulator("Qbert", obs_type="grayscale"), 5))
     env.reset(seed=0)

@@ -155,6 +155,7 @@ def test_sb3_sees_the_raw_score_of_whole_games():
             ends += [infos[1]] if dones[1] else []
     ale, score = raw_ale("space_invaders"), 0
     noops = gym.make("PomdpRam-SpaceInvaders-v0").reset(seed=6)[1]["episode_frame_number"] - 4
+    # After each lost life comes one step of no-op.
     waits = {
         frame for end in ends for frame in range(end["episode_frame_number"], end["episode_frame_number"] + 4)
     }
