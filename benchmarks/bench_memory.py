@@ -1,5 +1,6 @@
 """Sampling against flashbax and cpprb, and the size of a memory against its raw columns."""
 
+import functools
 import gc
 import tracemalloc
 
@@ -95,7 +96,7 @@ def against_cpprb(one):
 def large_against_small(one):
     small, large = filled(50_000, one), filled(5_000_000, one)
     for name in "sample", "sample_unrolls":
-        times = race(*(lambda method=getattr(each, name): method(BATCH) for each in (large, small)))
+        times = race(*(functools.partial(getattr(each, name), BATCH) for each in (large, small)))
         yield Row(f"`{name}(256)` from 5M steps", times[0], "ours, from 50k", times[1])
 
 

@@ -1,4 +1,4 @@
-"""What recording adds to a step, against Minari's collector, and the vector recorder against the env that it records."""
+"""What recording adds to a step, against Minari's collector and against the unrecorded vector env."""
 
 import gc
 import itertools
@@ -101,7 +101,7 @@ def growth(folder):
             sizes.append(tracemalloc.get_traced_memory()[0] / 1e6)
     tracemalloc.stop()
     return Row(
-        "heap of a `Recorder` to disk, after 100k steps", sizes[1], "after 5k steps", sizes[0], 0.99, "MB"
+        "heap of a `Recorder` to disk, after 100k steps", sizes[1], "after 5k steps", sizes[0], unit="MB"
     )
 
 

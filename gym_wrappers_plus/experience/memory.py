@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing.context import get_spawning_popen
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from gym_wrappers_plus.experience.episode import Episode
 from gym_wrappers_plus.experience.file.database import full_path
 from gym_wrappers_plus.experience.file.follower import Follower
 from gym_wrappers_plus.experience.priorities import MAX_PRIORITY
+from gym_wrappers_plus.experience.sequence import LazyEpisodes
 from gym_wrappers_plus.experience.storage import UNLIMITED, Storage
 from gym_wrappers_plus.experience.table import N_EPISODES, N_STEPS, find, windows
 from gym_wrappers_plus.experience.trees import Name, as_numbers
@@ -31,7 +32,7 @@ _OWNER = "EpisodeMemory"
 _BYTES_AT_ONCE = 2**20  # `store` takes episodes in groups, so that a lazy recording is never held whole
 
 
-class EpisodeMemory(Sequence[Episode]):
+class EpisodeMemory(LazyEpisodes):
     """Holds episodes, oldest first, and samples transitions or windows from them.
 
     With a limit it evicts the oldest episodes, or the oldest steps of one that alone exceeds it. `compress` holds
@@ -77,16 +78,12 @@ class EpisodeMemory(Sequence[Episode]):
     def __len__(self) -> int:
         return int(self._storage.totals[N_EPISODES])
 
-    @overload
-    def __getitem__(self, index: int) -> Episode: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Episode]: ...
-    def __getitem__(self, index: int | slice) -> Episode | list[Episode]:
-        if isinstance(index, slice):
-            return [self._storage.episode(i) for i in range(len(self))[index]]
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"a memory of {len(self)} episodes has no index {index}")
-        return self._storage.episode(index)
+    def _read(self, indices: Sequence[int]) -> Iterator[Episode]:
+        storage, version = self._storage, self._storage.next_key
+        for index in indices:
+            if self._storage is not storage or storage.next_key != version:
+                raise RuntimeError("EpisodeMemory changed during iteration: iterate over list(memory)")
+            yield storage.episode(index)
 
     def __repr__(self) -> str:
         return f"<EpisodeMemory: {len(self):,} episodes, {self.n_steps:,} steps>"

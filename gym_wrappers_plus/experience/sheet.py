@@ -99,7 +99,7 @@ class Sheet:
 
     def deepen(self) -> None:
         """Make room for longer blocks."""
-        self.depth = max(min(2 * self.depth + 16, self.block_size + 1), self.depth)
+        self.depth = max(min(2 * self.depth + 16, self.block_size + 1), self.depth + 1)
         for column in self.columns.values():
             column.resize(self.depth * self.n_envs)
 

@@ -1,7 +1,7 @@
 """Where a memory keeps its rows.
 
 Blocks are appended to contiguous columns. Evicted ones leave gaps, which are closed when the columns are full. The
-columns have a sixteenth to spare, so each row is moved a bounded number of times and a full memory stays flat.
+columns have a twentieth to spare, so each row is moved a bounded number of times and a full memory stays flat.
 """
 
 import copy
@@ -27,7 +27,16 @@ from gym_wrappers_plus.experience.blocks import (
 from gym_wrappers_plus.experience.columns import Column, PackedColumn
 from gym_wrappers_plus.experience.episode import Episode, turn_changes
 from gym_wrappers_plus.experience.priorities import SumTree
-from gym_wrappers_plus.experience.table import BLOCK, EVICTED, N_EPISODES, N_ROWS, NONE, OLDEST, PACKED_BYTES
+from gym_wrappers_plus.experience.table import (
+    BLOCK,
+    EVICTED,
+    FIRST,
+    N_EPISODES,
+    N_ROWS,
+    NONE,
+    OLDEST,
+    PACKED_BYTES,
+)
 from gym_wrappers_plus.experience.trees import Name
 
 UNLIMITED = 2**62
@@ -49,7 +58,7 @@ class Storage:
         self.columns: dict[Name, Column] = {}
         self.extras: list[str] = []
         self.table = self._whole_table = np.zeros(0, BLOCK)
-        self.totals = np.zeros(5, np.int64)
+        self.totals = np.zeros(OLDEST + 1, np.int64)
         self.used = self._capacity = 0  # rows
         self.top_priority = 1.0
         self._is_limited = bool((limits < UNLIMITED).any())
@@ -74,7 +83,7 @@ class Storage:
         """Add blocks, join them to their episodes, and evict what no longer fits."""
         new = blocks.columns
         count, first = len(new[REWARDS]), len(self.table)
-        if self._is_limited and count > max(self.used // 32, 256) and len(blocks.steps) > 1:
+        if self._is_limited and count > max(self.used // 64, 128) and len(blocks.steps) > 1:
             for half in (
                 blocks.halves()
             ):  # rows come in before others go out, so many at once would bloat the columns
@@ -213,13 +222,13 @@ class Storage:
     def _make_room(self, rows: int, blocks: int) -> None:
         if self.totals[N_ROWS] < self.used:
             self._close_gaps()
-        capacity = _with_spare(self.used + rows, self._capacity)
+        capacity = _with_spare(self.used, rows, self._capacity)
         if capacity != self._capacity:
             self._capacity = min(capacity, self._capacity)  # true of every column, should one fail to grow
             for column in self.columns.values():
                 column.resize(capacity)
             self._capacity = capacity
-        size = _with_spare(len(self.table) + blocks, len(self._whole_table))
+        size = _with_spare(len(self.table), blocks, len(self._whole_table))
         whole = self._whole_table if size == len(self._whole_table) else np.zeros(size, BLOCK)
         whole[: len(self.table)] = self.table
         self.table, self._whole_table, self._tree = whole[: len(self.table)], whole, None
@@ -240,10 +249,12 @@ class Storage:
         for name, column in self.columns.items():
             if name == PRIORITIES or isinstance(column, PackedColumn):
                 column.data[edges[-1] : self.used] = 0
-        self.table, self.used, self.totals[OLDEST] = table, edges.item(-1), 0
+        self.table, self.used = table, edges.item(-1)
+        self.totals[[FIRST, OLDEST]] = 0
 
 
-def _with_spare(needed: int, capacity: int) -> int:
-    """Return a capacity with about a sixteenth to spare: the present one if that is near enough."""
-    spare = needed // 16 + 16
-    return capacity if needed + spare // 2 <= capacity <= needed + spare * 3 // 2 else needed + spare
+def _with_spare(used: int, incoming: int, capacity: int) -> int:
+    """Return a capacity with about a twentieth to spare: the present one if that is near enough."""
+    spare = used // 20 + 16
+    wanted = used + max(spare, incoming + spare // 2)
+    return capacity if wanted - spare // 4 <= capacity <= wanted + spare // 8 else wanted

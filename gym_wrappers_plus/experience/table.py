@@ -24,8 +24,8 @@ BLOCK = np.dtype(
 )
 NONE, EVICTED = -1, -1
 
-# The places in the array of totals. No episode's last block stands before OLDEST.
-N_STEPS, N_ROWS, N_EPISODES, PACKED_BYTES, OLDEST = range(5)
+# The places in the array of totals. Every block before FIRST is evicted, and none before OLDEST is an episode's last.
+N_STEPS, N_ROWS, N_EPISODES, PACKED_BYTES, FIRST, OLDEST = range(6)
 
 Table: TypeAlias = NDArray[Any]
 
@@ -115,10 +115,12 @@ def evict(table: Table, totals: Ints, packed: NDArray[np.int32], limits: Ints, r
             break
         while table[totals[OLDEST]]["end"] == EVICTED or table[totals[OLDEST]]["next"] != NONE:
             totals[OLDEST] += 1
-        b = last = totals[OLDEST]
+        while table[totals[FIRST]]["end"] == EVICTED:
+            totals[FIRST] += 1
+        is_alone, last = totals[N_EPISODES] == 1, totals[OLDEST]
+        b = totals[FIRST] if is_alone else last
         while table[b]["previous"] != NONE:
             b = table[b]["previous"]
-        is_alone = totals[N_EPISODES] == 1
         goes_whole = too_many or not (is_alone or table[last]["end"] == OPEN)
         while b != NONE:
             block = table[b]

@@ -6,7 +6,7 @@ import itertools
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, overload
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.extras import import_extra
 from gym_wrappers_plus.experience import Episode, Recording
 from gym_wrappers_plus.experience.blocks import Structure, check_shape, check_structure
+from gym_wrappers_plus.experience.sequence import LazyEpisodes
 from gym_wrappers_plus.experience.spaces import space_tree
 from gym_wrappers_plus.experience.trees import flatten, label
 
@@ -79,24 +80,12 @@ def load(dataset_id: str) -> Sequence[Episode]:
     return _Episodes(minari.load_dataset(dataset_id))
 
 
-class _Episodes(Sequence[Episode]):
+class _Episodes(LazyEpisodes):
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
 
     def __len__(self) -> int:
         return len(self._dataset)
-
-    @overload
-    def __getitem__(self, index: int) -> Episode: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Episode]: ...
-    def __getitem__(self, index: int | slice) -> Episode | list[Episode]:
-        if isinstance(index, slice):
-            return list(self._read(range(len(self))[index]))
-        return next(self._read([range(len(self))[index]]))
-
-    def __iter__(self) -> Iterator[Episode]:
-        return self._read(range(len(self)))
 
     def __repr__(self) -> str:
         return f"<Minari dataset {self._dataset.id}: {len(self):,} episodes>"

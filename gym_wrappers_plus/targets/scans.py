@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.jit import kernel
 from gym_wrappers_plus.targets.steps import Flags, Floats
 
+_WIDE = 8  # envs from which vector instructions repay a call for each step
+
 
 @kernel
 def weigh(weight: float, value: float) -> float:
@@ -30,23 +32,48 @@ def trace_errors(
 ) -> None:
     """Fill `out` with the sum of all later TD errors, each weighed by the discounts and `lam` on the way."""
     n_steps, n_envs = rewards.shape
-    if n_envs == 1:  # the running sum stays in a register
-        total = 0.0
-        for t in range(n_steps - 1, -1, -1):
-            gamma = 0.0 if terminated[t, 0] else discount if discounts is None else discounts[t, 0]
-            error = rewards[t, 0] + weigh(gamma, next_values[t, 0]) - values[t, 0]
-            total = error if truncated[t, 0] or gamma * lam == 0 else error + gamma * lam * total
-            out[t, 0] = total
-        return
     totals = np.zeros(n_envs)
+    if n_envs >= _WIDE:
+        for t in range(n_steps - 1, -1, -1):
+            _trace_row(
+                rewards, values, next_values, terminated, truncated, discount, discounts, lam, out, t, totals
+            )
+        return
     for t in range(n_steps - 1, -1, -1):
         for i in range(n_envs):
             gamma = discount if discounts is None else discounts[t, i]
-            gamma = 0.0 if terminated[t, i] else gamma
-            error = rewards[t, i] + weigh(gamma, next_values[t, i]) - values[t, i]
-            total = error + weigh(0.0 if truncated[t, i] else gamma * lam, totals[i])
-            totals[i] = total
-            out[t, i] = total
+            step = rewards[t, i], values[t, i], next_values[t, i], terminated[t, i], truncated[t, i]
+            out[t, i] = totals[i] = _add_error(step, gamma, lam, totals[i])
+
+
+@kernel
+def _trace_row(
+    rewards: Floats,
+    values: Floats,
+    next_values: Floats,
+    terminated: Flags,
+    truncated: Flags,
+    discount: float,
+    discounts: NDArray[np.float64] | None,
+    lam: float,
+    out: Floats,
+    t: int,
+    totals: NDArray[np.float64],
+) -> None:
+    """Go back one step in every env. LLVM vectorises this loop only in a function of its own."""
+    for i in range(len(totals)):
+        gamma = discount if discounts is None else discounts[t, i]
+        step = rewards[t, i], values[t, i], next_values[t, i], terminated[t, i], truncated[t, i]
+        out[t, i] = totals[i] = _add_error(step, gamma, lam, totals[i])
+
+
+@kernel
+def _add_error(
+    step: tuple[float, float, float, bool, bool], discount: float, lam: float, later: float
+) -> float:
+    reward, value, next_value, terminated, truncated = step
+    gamma = 0.0 if terminated else discount
+    return reward + weigh(gamma, next_value) - value + weigh(0.0 if truncated else gamma * lam, later)
 
 
 @kernel

@@ -56,8 +56,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             self, path=path and os.fspath(path), info_keys=sheet.info_keys, block_size=int(block_size)
         )
         self._tape = Tape(sheet)
-        self._rewindable = next((layer for layer in layers(env) if isinstance(layer, Rewindable)), None)
-        self._position: int | None = None
+        self._places = _Places([env])
 
     @property
     def memory(self) -> EpisodeMemory | None:
@@ -69,22 +68,17 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self._tape.annotate(values)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
-        self._tape.cut()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._position = self._rewindable.position if self._rewindable else None
-        self._tape.begin(observation, info)
+        self._places.note()
+        try:
+            self._tape.cut()
+        finally:
+            self._tape.begin(observation, info)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
-        copied, rewindable = self._tape.copy_action(action), self._rewindable
-        if rewindable is not None and rewindable.position != self._position:
-            raise RuntimeError(
-                "the Rewindable under this Recorder is not where the Recorder left it, so this step would not follow "
-                "from the last. Search inside `with rewindable.search():`, or restore the root with set_state"
-            )
-        result = self.env.step(action)
-        if rewindable is not None:
-            self._position = rewindable.position
+        copied = self._tape.copy_action(action)
+        result: tuple[Any, SupportsFloat, bool, bool, Infos] = self._places.step(self.env, action)
         self._tape.add(copied, result)
         return result
 
@@ -115,9 +109,11 @@ class VectorRecorder(VectorLayer):
     ) -> None:
         super().__init__(env)
         base = layers(env)[-1]
-        spec = env.spec or (base.envs[0].spec if isinstance(base, gym.vector.SyncVectorEnv) else None)
+        sub_envs = base.envs if isinstance(base, gym.vector.SyncVectorEnv) else []
+        spec = env.spec or (sub_envs[0].spec if sub_envs else None)
         info = EnvInfo(spec.id if spec else None, env.single_observation_space, env.single_action_space)
         settings = Settings(memory, path, info_keys, final_value, block_size)
+        self._places = _Places(sub_envs)
         self._tape = VectorTape(Sheet(info, spec, env.num_envs, settings))
 
     @property
@@ -130,14 +126,17 @@ class VectorRecorder(VectorLayer):
         self._tape.annotate(values)
 
     def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
-        self._tape.cut(reset_mask(options, self.num_envs))
         observations, infos, started = self.reset_envs(seed, options)
-        self._tape.begin(started, observations, infos)
+        self._places.note()
+        try:
+            self._tape.cut(started)
+        finally:
+            self._tape.begin(started, observations, infos)
         return observations, infos
 
     def step(self, actions: Any) -> VectorStep:
         copied = self._tape.copy_actions(actions)
-        result = self.env.step(actions)
+        result: VectorStep = self._places.step(self.env, actions)
         self._tape.add(copied, result, self.episodes.step(result[2], result[3]))
         return result
 
@@ -146,3 +145,26 @@ class VectorRecorder(VectorLayer):
             afterwards.callback(self.env.close, **kwargs)
             afterwards.callback(self._tape.sheet.close)
             self._tape.cut(reset_mask(None, self.num_envs))
+
+
+class _Places:
+    """Where the `Rewindable`s under a recorder were when it last saw them."""
+
+    def __init__(self, envs: Iterable[gym.Env[Any, Any]]) -> None:
+        self._rewindables = [layer for env in envs for layer in layers(env) if isinstance(layer, Rewindable)]
+        self.note()
+
+    def note(self) -> None:
+        self._positions = [each.position for each in self._rewindables]
+
+    def step(self, env: Any, action: Any) -> Any:
+        if not self._rewindables:
+            return env.step(action)
+        if self._positions != [each.position for each in self._rewindables]:
+            raise RuntimeError(
+                "the Rewindable under this Recorder is not where the Recorder left it, so this step would not follow "
+                "from the last. Search inside `with rewindable.search():`, or restore the root with set_state"
+            )
+        result = env.step(action)
+        self.note()
+        return result

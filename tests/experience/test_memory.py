@@ -134,6 +134,8 @@ def test_what_goes_in_and_comes_out_is_copied():
     assert memory[:] == [numbered(0, 5)] * 2
     with pytest.raises(IndexError, match="no index 2"):
         memory[2]
+    with pytest.raises(RuntimeError, match="changed during iteration"):
+        list(map(memory.store, memory))
 
 
 def test_columns_widen_and_extras_may_come_and_go():

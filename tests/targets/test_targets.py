@@ -17,7 +17,7 @@ lams = st.sampled_from([0.0, 0.3, 0.95, 1.0])
 @st.composite
 def rollouts(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    shape = draw(st.integers(1, 14)), draw(st.integers(1, 3))
+    shape = draw(st.integers(1, 14)), draw(st.sampled_from([1, 2, 9]))
     rewards, values, next_values = rng.normal(size=(3, *shape))
     terminated, truncated = rng.random((2, *shape)) < draw(st.sampled_from([0, 0.15, 0.5]))
     discount = draw(st.sampled_from([0.0, 0.9, 1.0, -1.0, rng.choice([0, 0.9, -0.9, 1], shape)]))
@@ -93,7 +93,7 @@ def test_gae_does_not_collapse_at_the_end_of_the_array(horizon):
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 1e300])
-@pytest.mark.parametrize("shape", [(40,), (40, 2)])
+@pytest.mark.parametrize("shape", [(40,), (40, 35)])
 def test_a_target_depends_only_on_its_own_window(poison, shape):
     rewards, values, next_values = np.random.default_rng(0).normal(size=(3, *shape))
     no, cut = np.zeros((2, *shape), bool)

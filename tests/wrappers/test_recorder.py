@@ -310,6 +310,8 @@ def test_a_refused_action_leaves_no_trace():
     for action in 7, 0.5, [1, 2]:
         with pytest.raises(ValueError, match="action"):
             env.step(action)
+    with pytest.raises(ValueError, match="option"):
+        env.reset(options={"misspelt": 1})
     env.step(3)
     env.close()
     assert_array_equal(env.memory[0].actions, np.array([3]), strict=True)
@@ -328,6 +330,18 @@ def test_a_search_must_return_to_where_the_recorder_left_off():
     assert env.memory[0].actions.tolist() == [1]
     with pytest.raises(TypeError, match="Recorder"):
         gwp.Rewindable(env)
+
+
+def test_the_vector_form_also_notices_a_search_that_did_not_return():
+    env = gwp.vector.Recorder(
+        sync(lambda: gwp.Rewindable(gym.make("CartPole-v1")), AutoresetMode.SAME_STEP, 2)
+    )
+    env.reset(seed=0)
+    for _ in range(20):
+        env.step([0, 0])
+    env.unwrapped.envs[1].step(0)
+    with pytest.raises(RuntimeError, match="not where the Recorder left it"):
+        env.step([0, 0])
 
 
 def test_a_copy_goes_on_with_the_episode(tmp_path):

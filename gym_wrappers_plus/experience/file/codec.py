@@ -43,6 +43,9 @@ class Header(NamedTuple):
         return zlib.crc32(_HEADER.pack(*self[:9], reward, score))
 
 
+HEADERS = np.dtype([(name, float if name in ("reward", "score") else np.int64) for name in Header._fields])
+
+
 class EnvInfo(NamedTuple):
     """What every writer of a file must agree on."""
 

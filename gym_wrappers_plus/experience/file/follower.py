@@ -4,9 +4,11 @@ import sqlite3
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zstandard
+from numpy.typing import NDArray
 
 from gym_wrappers_plus.experience.blocks import Blocks, concatenate
 from gym_wrappers_plus.experience.file import database
@@ -36,22 +38,22 @@ class Follower:
             database.check_wal(connection, path)
             reader = Reader(connection, path)
             token, gone = reader.token, reader.gone_writers(connection)
-            # Listed first, so that no read stays open to hold up the writers' checkpoints.
-            headers = list(reader.headers(connection, self._taken.get(token, 0)))
+            headers = reader.headers(connection, self._taken.get(token, 0))
             for group in _groups(connection, reader, headers):
                 storage.append(_join(reader, group))
                 self._taken[token] = group[-1][0].id
-        if headers:
-            self._taken[token] = headers[-1].id
+        if len(headers):
+            self._taken[token] = headers["id"].item(-1)
         storage.abandon(lambda source, episode: source == token and episode >> _WRITER_SHIFT in gone)
         return storage.next_key - before
 
 
 def _groups(
-    connection: sqlite3.Connection, reader: Reader, headers: list[Header]
+    connection: sqlite3.Connection, reader: Reader, headers: NDArray[Any]
 ) -> Iterator[list[tuple[Header, Columns]]]:
     decompressor, group, size = zstandard.ZstdDecompressor(), [], 0
-    for header in headers:
+    for record in headers:
+        header = Header._make(record.item())
         try:
             group.append((header, reader.columns(connection, header, decompressor)))
         except DamagedBlockError as error:

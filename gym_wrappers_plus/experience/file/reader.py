@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import zstandard
+from numpy.typing import NDArray
 
 from gym_wrappers_plus.experience.file import database
-from gym_wrappers_plus.experience.file.codec import EnvInfo, Header, Layout, data_checksum
+from gym_wrappers_plus.experience.file.codec import HEADERS, EnvInfo, Header, Layout, data_checksum
 from gym_wrappers_plus.experience.file.database import RecordingError, damaged
 from gym_wrappers_plus.experience.trees import Columns
 
@@ -68,21 +70,9 @@ class Reader:
         writers = connection.execute("SELECT id, closed FROM writers").fetchall()
         return {writer for writer, closed in writers if closed or not database.is_alive(self.path, writer)}
 
-    def headers(self, connection: sqlite3.Connection, after: int = 0) -> Iterator[Header]:
-        """Yield the headers of the blocks that follow the block `after`."""
-        (last,) = connection.execute("SELECT coalesce(max(id), 0) FROM data").fetchone()
-        for row in connection.execute("SELECT * FROM blocks WHERE id > ? ORDER BY id", (after,)):
-            after += 1
-            try:
-                header = Header._make(row[:-1])
-                is_sound = header.checksum() == row[-1] and header.id == after
-            except (TypeError, struct.error):
-                is_sound = False
-            if not is_sound or min(header[:8]) < 0 or header.steps >= 2**31 or header.ending > 4:
-                raise damaged(self.path, f"the header of block {after} cannot be read")
-            yield header
-        if after < last:
-            raise damaged(self.path, f"the header of block {after + 1} is missing")
+    def headers(self, connection: sqlite3.Connection, after: int = 0) -> NDArray[Any]:
+        """Return the headers of the blocks that follow the block `after`, as records."""
+        return np.fromiter(self._sound_headers(connection, after), HEADERS)
 
     def columns(
         self, connection: sqlite3.Connection, header: Header, decompressor: zstandard.ZstdDecompressor
@@ -98,6 +88,21 @@ class Reader:
             return self._layouts[row[0]].unpack(row[1], header.steps + 1, decompressor)
         except _MALFORMED as error:
             raise DamagedBlockError(f"block {header.id} of {self.path} is damaged: {error}") from error
+
+    def _sound_headers(self, connection: sqlite3.Connection, after: int) -> Iterator[Header]:
+        (last,) = connection.execute("SELECT coalesce(max(id), 0) FROM data").fetchone()
+        for row in connection.execute("SELECT * FROM blocks WHERE id > ? ORDER BY id", (after,)):
+            after += 1
+            try:
+                header = Header._make(row[:-1])
+                is_sound = header.checksum() == row[-1] and header.id == after
+            except (TypeError, struct.error):
+                is_sound = False
+            if not is_sound or min(header[:8]) < 0 or header.steps >= 2**31 or header.ending > 4:
+                raise damaged(self.path, f"the header of block {after} cannot be read")
+            yield header
+        if after < last:
+            raise damaged(self.path, f"the header of block {after + 1} is missing")
 
 
 def _checked(text: bytes, checksum: int) -> bytes:
