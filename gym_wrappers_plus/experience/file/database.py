@@ -10,16 +10,15 @@ APPLICATION_ID = int.from_bytes(b"GWPR")
 FORMAT_VERSION = 1
 PATIENCE = 120.0  # seconds to wait for another process's lock
 
-SCHEMA = (
+TABLES = (
     "CREATE TABLE recording (token TEXT, env TEXT, checksum INTEGER)",
     "CREATE TABLE writers (id INTEGER PRIMARY KEY, spec TEXT, checksum INTEGER, closed INTEGER)",
     "CREATE TABLE layouts (id INTEGER PRIMARY KEY, columns TEXT UNIQUE)",
     "CREATE TABLE blocks (id INTEGER PRIMARY KEY, writer INTEGER, episode INTEGER, start INTEGER, steps INTEGER, "
     "ending INTEGER, time INTEGER, layout INTEGER, data_checksum INTEGER, reward REAL, score REAL, checksum INTEGER)",
     "CREATE TABLE data (id INTEGER PRIMARY KEY, columns BLOB)",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+SCHEMA = *TABLES, f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT_VERSION}"
 
 _SYSTEM_FAULTS = {
     sqlite3.SQLITE_BUSY,
@@ -114,6 +113,9 @@ def is_recording(connection: sqlite3.Connection, path: Path) -> bool:
             f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: "
             "upgrade gym_wrappers_plus"
         )
+    held = {text for (text,) in connection.execute("SELECT sql FROM sqlite_master")}
+    if not held >= {table.encode() for table in TABLES}:
+        raise damaged(path, "its tables are not those of a recording")
     return True
 
 

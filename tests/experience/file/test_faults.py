@@ -196,6 +196,13 @@ def test_a_damaged_column_costs_only_its_episode(path):
     assert [(each.start, len(each), each.truncated) for each in memory[1:3]] == [(0, 4, True), (8, 2, False)]
 
 
+def test_a_damaged_schema_that_sqlite_accepts_is_reported(path):
+    cases.record(EPISODES, path=path)
+    path.write_bytes(path.read_bytes().replace(b"INTEGER PRIMARY KEY", b"INTEGER PRIMARX KEX"))
+    with pytest.raises(RecordingError, match="damaged"):
+        gwp.load(path)
+
+
 def cap_memory():
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**27,) * 2)
