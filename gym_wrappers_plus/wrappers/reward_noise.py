@@ -10,9 +10,10 @@ from gym_wrappers_plus.core.autoreset import Infos, Mask
 from gym_wrappers_plus.core.checks import check_float
 from gym_wrappers_plus.core.draws import normal, open_key
 from gym_wrappers_plus.core.jit import kernel
-from gym_wrappers_plus.core.score import ScoreKeeper, report_score
-from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorSeed, VectorStep
+from gym_wrappers_plus.core.score import with_score
+from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorStep
 from gym_wrappers_plus.wrappers.keyed import Keyed, VectorKeyed
+from gym_wrappers_plus.wrappers.track_score import VectorTrackScore
 
 
 @kernel
@@ -54,18 +55,17 @@ class RewardNoise(Keyed):
         observation, info = self.env.reset(seed=seed, options=options)
         self._take_key(seed)
         self._score = 0.0
-        report_score(info, 0.0, False)
-        return observation, info
+        return observation, with_score(info, 0.0, False)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._score += float(reward)
-        report_score(info, self._score, bool(terminated or truncated))
+        info = with_score(info, self._score, bool(terminated or truncated))
         noisy = float(reward) + self.std * reward_draw(self._take_key())
         return observation, noisy, terminated, truncated, info
 
 
-class VectorRewardNoise(VectorKeyed):
+class VectorRewardNoise(VectorKeyed, VectorTrackScore):
     """`RewardNoise` for a vector env."""
 
     evaluation_kwargs = RewardNoise.evaluation_kwargs
@@ -73,12 +73,6 @@ class VectorRewardNoise(VectorKeyed):
     def __init__(self, env: AnyVectorEnv, std: float) -> None:
         self.std = check_float("RewardNoise", "std", std, 0)
         super().__init__(env)
-        self._scores = ScoreKeeper(env.num_envs)
-
-    def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
-        observations, infos, started = self.reset_envs(seed, options)
-        self._scores.reset(infos, started)
-        return observations, infos
 
     def step(self, actions: Any) -> VectorStep:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
