@@ -12,15 +12,20 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.autoreset import Infos, Mask, StepKinds, put_info
 
 
-def report_score(info: dict[str, Any], score: float, game_over: bool) -> None:
-    """Write the score into `info`, unless a layer further in has done so."""
+def with_score(info: Infos, score: float, game_over: bool) -> Infos:
+    """Return a copy of `info` with the score, unless a layer further in has written it.
+
+    An env that hands out the same dict again would otherwise bring back a stale score.
+    """
+    info = info.copy()
     if "game_over" not in info:
         info["score"] = score
         info["game_over"] = game_over
+    return info
 
 
 class ScoreKeeper:
-    """Sums the rewards of each env of a vector, and reports them as `report_score` does."""
+    """Sums the rewards of each env of a vector, and reports them as `with_score` does."""
 
     def __init__(self, num_envs: int) -> None:
         self._scores = np.zeros(num_envs)

@@ -65,10 +65,12 @@ class Corruptor(Corruption, Keyed):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         observation, info = self.env.reset(seed=seed, options=options)
+        info = info.copy()
         return self._observe(observation, info, self._take_key(seed)), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         observation, reward, terminated, truncated, info = self.env.step(action)
+        info = info.copy()
         return self._observe(observation, info, self._take_key()), reward, terminated, truncated, info
 
     def render(self) -> Any:

@@ -13,7 +13,7 @@ from gym_wrappers_plus.core.autoreset import Infos, final_observations, put_fina
 from gym_wrappers_plus.core.checks import check_bool, check_float, check_space
 from gym_wrappers_plus.core.jit import kernel
 from gym_wrappers_plus.core.learned import Learner
-from gym_wrappers_plus.core.score import ScoreKeeper, report_score
+from gym_wrappers_plus.core.score import ScoreKeeper, with_score
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, VectorSeed, VectorStep
 
 NAME = "NormalizeBox"
@@ -224,14 +224,14 @@ class NormalizeBox(_Normalizing, gym.Wrapper[Any, Any, Any, Any], RecordConstruc
         observation, info = self.env.reset(seed=seed, options=options)
         self._score = 0.0
         if self.reward_scale != 1.0:
-            report_score(info, 0.0, False)
+            info = with_score(info, 0.0, False)
         return self._normalize(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         observation, reward, terminated, truncated, info = self.env.step(self._map.apply(action))
         if self.reward_scale != 1.0:
             self._score += float(reward)
-            report_score(info, self._score, bool(terminated or truncated))
+            info = with_score(info, self._score, bool(terminated or truncated))
             reward = float(reward) * self.reward_scale
         return self._normalize(observation), reward, terminated, truncated, info
 

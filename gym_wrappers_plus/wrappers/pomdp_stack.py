@@ -11,7 +11,7 @@ from gym_wrappers_plus.core.autoreset import Infos, Mask, StepKinds
 from gym_wrappers_plus.core.checks import check_float, check_int
 from gym_wrappers_plus.core.draws import Stream, open_key, uniform
 from gym_wrappers_plus.core.jit import kernel
-from gym_wrappers_plus.core.score import ScoreKeeper, report_score
+from gym_wrappers_plus.core.score import ScoreKeeper, with_score
 from gym_wrappers_plus.core.splitmix import random_below
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorSeed
 from gym_wrappers_plus.wrappers.corruptor import (
@@ -196,13 +196,13 @@ class PomdpStack(_Pomdp, Corruptor):
         observation, info = self.env.reset(seed=seed, options=options)
         self._stack.reshape(self._n, -1)[:] = np.ravel(observation)
         self._screens, self._score = [()], 0.0
-        report_score(info, 0.0, False)
+        info = with_score(info, 0.0, False)
         return self._show(observation, info, self._take_key(seed))[0], info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._score += float(reward)
-        report_score(info, self._score, bool(terminated or truncated))
+        info = with_score(info, self._score, bool(terminated or truncated))
         shown, draw = self._show(observation, info, self._take_key())
         return shown, float(reward) + self.reward_noise * draw, terminated, truncated, info
 

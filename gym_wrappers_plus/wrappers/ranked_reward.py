@@ -11,7 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_wrappers_plus.core.autoreset import Infos, put_info, transition_infos
 from gym_wrappers_plus.core.checks import check_bool, check_choice, check_float, check_int
 from gym_wrappers_plus.core.learned import Learner
-from gym_wrappers_plus.core.score import ScoreKeeper, report_score
+from gym_wrappers_plus.core.score import ScoreKeeper, with_score
 from gym_wrappers_plus.core.streams import check_seed, env_seeds, new_stream, stream_name, stream_seed
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, VectorSeed, VectorStep
 from gym_wrappers_plus.wrappers.random_play import random_returns, vector_random_returns
@@ -140,8 +140,7 @@ class RankedReward(_Ranking, gym.Wrapper[Any, Any, Any, Any], RecordConstructorA
         if self._phase == "playing":
             self._note_cut()
         self._score, self._phase = 0.0, "fresh"
-        report_score(info, 0.0, False)
-        return observation, info
+        return observation, with_score(info, 0.0, False)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         if self._phase == "ended":
@@ -150,12 +149,11 @@ class RankedReward(_Ranking, gym.Wrapper[Any, Any, Any, Any], RecordConstructorA
         self._score = score = self._score + float(reward)
         if not (terminated or truncated):
             self._phase = "playing"
-            report_score(info, score, False)
-            return observation, 0.0, False, False, info
+            return observation, 0.0, False, False, with_score(info, score, False)
         self._phase, self._cuts_in_a_row = "ended", 0
         if self.learn:
             self.buffer.add(score)
-        report_score(info, score, True)
+        info = with_score(info, score, True)
         info["ranked_score"] = check_score(score)
         info["rank_threshold"] = threshold = self.buffer.threshold
         return observation, self._pay(score, threshold), True, False, info

@@ -6,7 +6,7 @@ import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_wrappers_plus.core.autoreset import Infos
-from gym_wrappers_plus.core.score import ScoreKeeper, report_score
+from gym_wrappers_plus.core.score import ScoreKeeper, with_score
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, VectorSeed, VectorStep
 
 
@@ -27,14 +27,18 @@ class TrackScore(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._score = 0.0
-        report_score(info, 0.0, False)
-        return observation, info
+        return observation, with_score(info, 0.0, False)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._score += float(reward)
-        report_score(info, self._score, bool(terminated or truncated))
-        return observation, reward, terminated, truncated, info
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            with_score(info, self._score, bool(terminated or truncated)),
+        )
 
 
 class VectorTrackScore(VectorLayer):

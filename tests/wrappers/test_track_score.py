@@ -1,4 +1,5 @@
 import gymnasium as gym
+import pytest
 
 import gym_wrappers_plus as gwp
 from tests.helpers import Scripted, assert_same_episodes, every_mode, sync
@@ -9,6 +10,27 @@ def test_the_innermost_score_is_kept():
     assert env.reset()[1] == {"score": 0.0, "game_over": False}
     assert env.step(0)[1:] == (1.0, False, False, {"score": 5.0, "game_over": False})
     assert env.step(0)[1:] == (1.0, True, False, {"score": 12.0, "game_over": True})
+
+
+class OneInfo(Scripted):
+    """Hands out the same dict at every call, as envs from old Gym often do."""
+
+    def reset(self, **kwargs):
+        self.info = {}
+        return super().reset(**kwargs)[0], self.info
+
+    def step(self, action):
+        return *super().step(action)[:4], self.info
+
+
+@pytest.mark.parametrize(
+    "wrapper", [gwp.TrackScore, gwp.RankedReward, gwp.PomdpStack, lambda env: gwp.RewardNoise(env, 1)]
+)
+def test_an_env_that_reuses_its_info_gets_no_stale_score(wrapper):
+    env = wrapper(OneInfo([[1.0, 2.0]]))
+    infos = [env.reset()[1], env.step(0)[4], env.step(0)[4]]
+    assert [(info["score"], info["game_over"]) for info in infos] == [(0, False), (1, False), (3, True)]
+    assert env.unwrapped.info == {}
 
 
 @every_mode

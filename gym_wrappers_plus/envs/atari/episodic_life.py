@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 
 from gym_wrappers_plus.core.autoreset import Infos
-from gym_wrappers_plus.core.score import report_score
+from gym_wrappers_plus.core.score import with_score
 from gym_wrappers_plus.envs.atari.stage import Stage, Step
 
 
@@ -39,14 +39,13 @@ class EpisodicLife(Stage):
                 return observation, info
         observation, info = self.env.reset(seed=seed, options=options)
         self._lives, self._score, self._life_just_lost = info["lives"], 0.0, False
-        report_score(info, 0.0, False)
-        return observation, info
+        return observation, with_score(info, 0.0, False)
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         over = terminated or truncated
         self._score += float(reward)
-        report_score(info, self._score, over)
+        info = with_score(info, self._score, over)
         # Some games show 0 lives for a while before they end; that last life ends with the game.
         lost = 0 < info["lives"] < self._lives
         self._lives, self._life_just_lost = info["lives"], lost and not over
