@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test test-lowest bench
 
 demo: .venv/core
 	$(BIN)/gwp rollout R2-Connect4-v0 --episodes 20000 --seed 0 --gif runs/connect4.gif
@@ -12,6 +12,13 @@ test: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto
+
+# Each `name>=version` among the dependencies becomes `name==version`, in an environment of its own.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	sed -n '/^dependencies/,/^]/s/ *"\([a-z0-9-]*\).*>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-lowest/floors.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/floors.txt --editable ".[dev]"
+	.venv-lowest/bin/pytest -n auto --ignore tests/test_examples.py
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks

@@ -8,6 +8,7 @@ The learner samples windows by priority, and reanalyses their value targets with
     python examples/alphazero.py --task packing --no-ranked
 """
 
+import itertools
 import json
 import math
 import time
@@ -31,7 +32,7 @@ Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # observations
 
 
 def mlp(*sizes: int) -> nn.Sequential:
-    layers = [part for pair in zip(sizes, sizes[1:]) for part in (nn.Linear(*pair), nn.ReLU())]
+    layers = [part for pair in itertools.pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 

@@ -1,4 +1,4 @@
-"""Each example's short mode must learn something. The bars lie well above random play and well below the usual result."""
+"""Each example's short mode must learn something. The bars lie between random play and the usual result."""
 
 import json
 import subprocess
