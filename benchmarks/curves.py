@@ -4,6 +4,7 @@ A run whose result is already under runs/curves is not repeated.
 """
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -60,12 +61,21 @@ FIGURES = {
 def result(command: str, seed: int) -> dict:
     script, *options = command.split()
     out = ROOT / "runs" / "curves" / "".join([Path(script).stem, *options, f"--seed{seed}"])
-    if not (out / "result.json").exists():
+    path = out / "result.json"
+    if not path.exists():
+        before = children_cpu_seconds()
         subprocess.run(
             [sys.executable, ROOT / "examples" / script, *options, "--seed", str(seed), "--out", out],
             check=True,
         )
-    return json.loads((out / "result.json").read_text())
+        path.write_text(
+            json.dumps(json.loads(path.read_text()) | {"cpu_seconds": children_cpu_seconds() - before})
+        )
+    return json.loads(path.read_text())
+
+
+def children_cpu_seconds() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def reference_lines(name: str) -> dict[str, float]:
@@ -92,7 +102,7 @@ def draw(name: str) -> None:
     _, axes = plt.subplots(figsize=(6.4, 3.4), layout="constrained")
     for index, (label, command) in enumerate(figure.commands.items()):
         runs = [result(command, seed) for seed in range(figure.seeds)]
-        print(f"{command}:", *(f"{run['score']:.4g} in {run['seconds']:.0f} s;" for run in runs))
+        print(f"{command}:", [{key: value for key, value in run.items() if key != "curve"} for run in runs])
         for seed, run in enumerate(runs):
             axes.plot(
                 *np.transpose(run["curve"]), color=f"C{index}", linewidth=1, label=None if seed else label
