@@ -1,4 +1,4 @@
-"""`python -m benchmarks [SUITE ...]` prints the rows; a run of every suite rewrites the table in the docs.
+"""`python -m benchmarks [SUITE ...]` runs the suites, or all of them, and rewrites their rows in the docs.
 
 A suite is a module `benchmarks/bench_<name>.py` with a generator `rows()`.
 """
@@ -14,7 +14,7 @@ from benchmarks.timing import Row
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 SUITES = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
-HEADER = ["| work | ours | peer | peer's | ratio | goal |", "|---|--:|---|--:|--:|---|"]
+HEADER = "| work | ours | peer | peer's | ratio | goal |\n|---|--:|---|--:|--:|---|\n"
 
 
 def figure(value: float, unit: str) -> str:
@@ -30,7 +30,7 @@ def line(row: Row) -> str:
 
 
 def run_suite(name: str) -> list[str]:
-    lines = []
+    lines = [f"| **{name.replace('_', ' ')}** | | | | | |"]
     for row in importlib.import_module(f"benchmarks.bench_{name}").rows():
         lines.append(line(row))
         print(lines[-1], flush=True)
@@ -40,14 +40,19 @@ def run_suite(name: str) -> list[str]:
 def main(chosen: list[str]) -> None:
     if not set(chosen) <= set(SUITES):
         sys.exit(f"the suites are {', '.join(SUITES)}")
-    table = list(HEADER)
     for name in chosen or SUITES:
         # A process a suite, so that one peer's threads and heap do not slow the next.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            table += pool.submit(importlib.import_module("benchmarks.__main__").run_suite, name).result()
-    if not chosen:
-        marked = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end -->)", re.DOTALL)
-        PAGE.write_text(marked.sub(lambda _: "\n".join(table) + "\n", PAGE.read_text("utf-8")), "utf-8")
+            lines = pool.submit(importlib.import_module("benchmarks.__main__").run_suite, name).result()
+        write(lines)
+
+
+def write(lines: list[str]) -> None:
+    """Replace one suite's rows, from its heading to the next."""
+    before, table, after = re.split(r"(?<=<!-- table -->\n)|(?=<!-- end -->)", PAGE.read_text("utf-8"))
+    suites = {rows.partition("\n")[0]: rows for rows in re.split(r"(?m)^(?=\| \*\*)", table)[1:]}
+    suites[lines[0]] = "\n".join(lines) + "\n"
+    PAGE.write_text(before + HEADER + "".join(sorted(suites.values())) + after, "utf-8")
 
 
 if __name__ == "__main__":

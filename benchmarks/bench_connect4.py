@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import gymnasium as gym
 import numpy as np
 
-import gym_wrappers_plus as gwp
 from benchmarks.timing import Row, race
 
 GAMES = 200
@@ -19,7 +18,7 @@ def scripts() -> list[list[int]]:
 
 
 def our_games(id: str) -> Callable[[], int]:
-    env = gym.make(id, opponent="random")
+    env = gym.make(f"gym_wrappers_plus:{id}", opponent="random")
     env.reset(seed=0)
     wishes = scripts()
 
@@ -75,7 +74,7 @@ def action_batches(n: int) -> Iterator[np.ndarray]:
 
 
 def our_vector(id: str, n: int, **kwargs: object) -> Callable[[], object]:
-    env, actions = gym.make_vec(id, n, opponent="random", **kwargs), action_batches(n)
+    env, actions = gym.make_vec(f"gym_wrappers_plus:{id}", n, opponent="random", **kwargs), action_batches(n)
     env.reset(seed=0)
     return lambda: env.step(next(actions))
 
@@ -116,12 +115,6 @@ def pgx_vector(n: int) -> Callable[[], object]:
     return step
 
 
-def sb3_step(env: object, n: int) -> Callable[[], object]:
-    actions = action_batches(n)
-    env.reset()
-    return lambda: env.step(next(actions))
-
-
 def rows() -> Iterator[Row]:
     sides = our_games("R2-Connect4-v0"), openspiel_games(False), openspiel_games(True)
     steps = [np.mean([side() for _ in range(20)]) for side in sides]
@@ -134,9 +127,3 @@ def rows() -> Iterator[Row]:
         )
         yield Row(f"`Connect4-v0`, a step of {n:,} envs", plain, "pgx", peer, 10)
         yield Row(f"`R2-Connect4-v0`, a step of {n:,} envs", ranked, "pgx", peer, 7)
-
-    from stable_baselines3.common.env_util import make_vec_env
-
-    adapted, stock = gwp.sb3.make_vec_env("R2-Connect4-v0", 256, 0), make_vec_env("R2-Connect4-v0", 256, 0)
-    ours, peer = race(sb3_step(adapted, 256), sb3_step(stock, 256))
-    yield Row("`gwp.sb3.make_vec_env`, a step of 256 R2 games", ours, "SB3's `make_vec_env`", peer, 2)
