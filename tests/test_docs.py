@@ -15,7 +15,9 @@ BIN = Path(sys.executable).parent
 # The set-up commands reuse the environment that the tests run in. `make test` cannot run inside itself.
 PRELUDE = """
 set -e
-make() { command make $([ "$1" = demo ] || echo -n) -f "$ROOT/Makefile" -o .venv/core -o .venv/dev BIN="$BIN" "$@"; }
+make() {
+    command make $([ "$1" = demo ] || echo --dry-run) -f "$ROOT/Makefile" -o .venv/core -o .venv/dev BIN="$BIN" "$@"
+}
 pip() { (site="$PWD/site"; cd "$ROOT"; python -m pip "$@" -q --no-deps --no-build-isolation --target "$site"); }
 """
 
