@@ -1,8 +1,11 @@
 """Every ID: its recipe and its defaults. Recipes are named, not imported, so that registering costs nothing."""
 
+import copy
+import inspect
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from gym_wrappers_plus.envs.atari.games import GAMES
@@ -46,7 +49,8 @@ def register(id: str, *, base: str, wrapper: type[gym.Wrapper[Any, Any, Any, Any
     """Register `wrapper` on the env `base` as a new ID, for `make` and `make_vec`.
 
     The base's time limit goes inside the wrapper, where `time_limit=` changes it. Any other keyword, here or
-    in `make`, goes to the wrapper if it takes it, or else to the base env.
+    in `make`, goes to the wrapper if it takes it, or else to the base env. An object among the defaults, such as
+    a buffer, a memory or an opponent, is shared by the envs and not copied.
 
     >>> import gym_wrappers_plus as gwp
     >>> gwp.register("R2-Acrobot-v0", base="Acrobot-v1", wrapper=gwp.RankedReward, percentile=90)
@@ -59,11 +63,28 @@ def register(id: str, *, base: str, wrapper: type[gym.Wrapper[Any, Any, Any, Any
         raise TypeError(
             f"register needs wrapper to be a wrapper class, such as gwp.RankedReward, got {wrapper!r}"
         )
-    is_ours = wrapper.__module__.startswith("gym_wrappers_plus.wrappers.")  # by name, the spec fits in JSON
-    spec = _wrapped(id, base=base, wrapper=wrapper.__name__ if is_ours else wrapper, **defaults)
+    layer: str | type = wrapper
+    if wrapper.__module__.startswith("gym_wrappers_plus.wrappers."):  # with a name and lists, it fits in JSON
+        layer = wrapper.__name__
+        for name in defaults.keys() & inspect.signature(wrapper).parameters:
+            if isinstance(defaults[name], tuple | range | np.ndarray | np.generic):
+                defaults[name] = np.asarray(defaults[name]).tolist()
+    spec = _wrapped(id, base=base, wrapper=layer, **defaults)
+    spec.kwargs = _Defaults(spec.kwargs)
     spec.nondeterministic = find_spec(base).nondeterministic
-    if gym.registry.setdefault(id, spec) != spec:
+    if gym.registry.get(id, spec) != spec:
         raise ValueError(f"register needs a new ID, but {id} is already registered as something else")
+    gym.registry[id] = spec  # also the second time, which may bring a new buffer that equals the old
+
+
+class _Defaults(dict[str, Any]):
+    """`make` deep-copies an ID's keywords, and would hand the env a copy of the user's buffer or memory."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        return {
+            name: copy.deepcopy(value, memo) if isinstance(value, list | dict | np.ndarray) else value
+            for name, value in self.items()
+        }
 
 
 def _id(id: str, recipe: str, vector_recipe: str | None, **defaults: Any) -> EnvSpec:

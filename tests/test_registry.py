@@ -1,4 +1,5 @@
 import importlib.metadata
+import pickle
 import subprocess
 import sys
 import warnings
@@ -6,6 +7,7 @@ import warnings
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import gym_wrappers_plus as gwp
 import registrations
@@ -111,3 +113,69 @@ def test_human_rendering_works_on_a_base_without_it_and_the_warm_up_is_not_shown
 def test_bad_registrations(id, kwargs, message):
     with pytest.raises((TypeError, ValueError, gym.error.Error), match=message):
         gwp.register(id, **kwargs)
+
+
+def test_an_object_among_the_defaults_is_shared_not_copied():
+    buffer, memory = gwp.ScoreBuffer(), gwp.EpisodeMemory()
+    for latest in (gwp.ScoreBuffer(), buffer):
+        gwp.register("Shared-CartPole-v0", base="CartPole-v1", wrapper=gwp.RankedReward, buffer=latest)
+    gwp.register("Recorded-CartPole-v0", base="Shared-CartPole-v0", wrapper=gwp.Recorder, memory=memory)
+    env = gym.make("Recorded-CartPole-v0", time_limit=1)
+    envs = gym.make_vec("Recorded-CartPole-v0", 2, time_limit=1)
+    env.reset(), env.step(0), envs.reset(), envs.step([0, 0])
+    assert (len(buffer), len(memory)) == (3, 3)
+
+
+def test_arrays_and_tuples_as_defaults_fit_in_json_and_register_twice():
+    for _ in range(2):
+        gwp.register(
+            "Std-Pendulum-v0",
+            base="Pendulum-v1",
+            wrapper=gwp.NormalizeBox,
+            obs_mean=(0, 0, 1),
+            obs_std=np.ones(3),
+        )
+    spec = gym.make("Std-Pendulum-v0").spec
+    assert EnvSpec.from_json(spec.to_json()) == spec
+
+
+def test_a_time_limit_goes_inside_the_wrappers_of_the_base_too():
+    gwp.register("History-R2-v0", base="R2-CartPole-v0", wrapper=gwp.History, length=2, solved_score=1)
+    env, envs = gym.make("History-R2-v0", time_limit=1), gym.make_vec("History-R2-v0", 2, time_limit=1)
+    env.reset(), envs.reset()
+    assert env.step(0)[1:4] == (1.0, True, False)
+    assert envs.step([0, 0])[1].tolist() == [1, 1]
+    assert list(gwp.get_learned(envs)) == ["RankedReward"]  # one buffer for all
+
+
+def test_evaluation_reaches_an_atari_base():
+    gwp.register("R2-Breakout-v0", base="DeepMind-Breakout-v0", wrapper=gwp.RankedReward)
+    ours, whole_games = (gym.make(id, evaluation=True) for id in ("R2-Breakout-v0", "DeepMind-Breakout-v0"))
+    assert gwp.describe(ours) == gwp.describe(whole_games)
+
+
+def test_a_stock_atari_base_needs_no_import():
+    program = "import gym_wrappers_plus as gwp; gwp.register('P-v0', base='ALE/Pong-v5', wrapper=gwp.Proxy)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("id", ["R2-CartPole-v0", "History-Pendulum-v0", "R2-Connect4-v0"])
+def test_a_vector_env_wants_a_reset_takes_numpy_seeds_and_pickles(id):
+    envs = gym.make_vec(id, 2)
+    with pytest.raises(gym.error.ResetNeeded):
+        envs.step(envs.action_space.sample())
+    observations, _ = envs.reset(seed=np.array([4, 7]))
+    np.testing.assert_array_equal(observations[1], gym.make(id).reset(seed=np.int64(7))[0])
+    assert_same_episodes(pickle.loads(pickle.dumps(envs)), envs)
+
+
+def test_the_spec_of_a_wrapped_id_gives_a_vector_env():
+    spec = gym.make("R2-CartPole-v0", percentile=90).spec
+    for envs in (gym.make_vec(spec.id, 2, **spec.kwargs), gym.make_vec(spec, 2, vectorization_mode="sync")):
+        assert envs.get_attr("buffer")[0].percentile == 90
+
+
+@pytest.mark.parametrize("id", ["R2-Connect4-v0", "R2-OpenSpiel-v0"])
+def test_a_ranked_vector_env_refuses_two_players(id):
+    with pytest.raises(ValueError, match="needs an opponent"):
+        gym.make_vec(id, 2, opponent=None)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.autoreset import EpisodeTracker, Infos, Mask, parse_mode, reset_mask
 from gym_wrappers_plus.core.layers import layers
+from gym_wrappers_plus.core.streams import check_seed, env_seeds
 
 AnyVectorEnv: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
 VectorSeed: TypeAlias = int | Sequence[int | None] | None
@@ -93,7 +94,8 @@ class VectorLayer(AttributeAccess, gym.vector.VectorWrapper[Any, Any, Any, Any, 
         started = reset_mask(options, self.num_envs)
         if options and "reset_mask" in options:
             options = options | {"reset_mask": started}  # a copy: Gymnasium pops the key
-        inner_seed: Any = int(seed) if isinstance(seed, np.integer) else seed
+        is_list = isinstance(seed, Sequence | np.ndarray)  # either way, Gymnasium takes only Python ints
+        inner_seed: Any = env_seeds(seed, self.num_envs) if is_list else check_seed(seed)
         observations, infos = self.env.reset(seed=inner_seed, options=options)
         self.episodes.reset(started)
         return observations, infos, started

@@ -3,6 +3,8 @@
 import importlib
 import inspect
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -11,9 +13,13 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from gym_wrappers_plus.core.autoreset import parse_mode
 from gym_wrappers_plus.core.checks import check_bool, check_int
+from gym_wrappers_plus.core.streams import check_seed
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
 from gym_wrappers_plus.wrappers.ranked_reward import RankedReward
 from gym_wrappers_plus.wrappers.track_score import TrackScore
+
+_WRAPPED = f"{__name__}:wrapped"
+_ATARI = "gym_wrappers_plus.envs.atari.recipes:"
 
 
 def wrapped(*, base: str, wrapper: str | type, evaluation: bool = False, **kwargs: Any) -> gym.Env[Any, Any]:
@@ -45,14 +51,15 @@ def wrapped_vector(
     mode = parse_mode("make_vec", autoreset_mode)
     stack, base_kwargs = _plan(base, wrapper, evaluation, kwargs)
     if not all(_vector_form(layer) for layer, _ in stack):
-        singles = [lambda: wrapped(base=base, wrapper=wrapper, evaluation=evaluation, **kwargs)] * num_envs
-        return SyncVectorEnv(singles, autoreset_mode=mode)
+        return _sync(
+            partial(wrapped, base=base, wrapper=wrapper, evaluation=evaluation, **kwargs), num_envs, mode
+        )
     spec = find_spec(base)
     env: AnyVectorEnv
-    if has_own_vector_env(spec) and "time_limit" not in base_kwargs:
+    if has_own_vector_env(spec) and (spec.entry_point == _WRAPPED or "time_limit" not in base_kwargs):
         env = _creator(spec.vector_entry_point)(num_envs, autoreset_mode=mode, **spec.kwargs | base_kwargs)
     else:
-        env = SyncVectorEnv([lambda: _base_env(base, **base_kwargs)] * num_envs, autoreset_mode=mode)
+        env = _sync(partial(_base_env, base, **base_kwargs), num_envs, mode)
     for layer, layer_kwargs in stack:
         env = _vector_form(layer)(env, **layer_kwargs)
     return env
@@ -66,7 +73,8 @@ def make_vector(
     if has_own_vector_env(find_spec(id)) and kwargs.get("vectorization_mode") in (None, "vector_entry_point"):
         return gym.make_vec(id, num_envs, autoreset_mode=mode, **kwargs)
     kwargs["vector_kwargs"] = {"autoreset_mode": mode} | kwargs.get("vector_kwargs", {})
-    return gym.make_vec(id, num_envs, **{"vectorization_mode": "sync"} | kwargs)
+    kwargs.setdefault("vectorization_mode", "sync")
+    return gym.make_vec(id, num_envs, **kwargs)
 
 
 def has_own_vector_env(spec: EnvSpec) -> bool:
@@ -81,13 +89,25 @@ class TaskTimeLimit(gym.wrappers.TimeLimit[Any, Any]):
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
         return self.env.spec
 
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        return super().reset(seed=check_seed(seed), options=options)  # every ID takes a NumPy integer
+
 
 def find_spec(id: str) -> EnvSpec:
     """Look up an ID, also in the form `module:ID`, which `gymnasium.spec` does not take."""
+    return gym.spec(import_id(id))
+
+
+def import_id(id: str) -> str:
+    """Import the module that registers an ID, and return the bare ID."""
+    if not isinstance(id, str):
+        raise TypeError(f"An ID must be a string such as 'R2-Connect4-v0', got {id!r}")
     module, _, name = id.rpartition(":")
-    if module:
-        importlib.import_module(module)
-    return gym.spec(name)
+    if module or name.startswith("ALE/"):
+        importlib.import_module(module or "ale_py")
+    return name
 
 
 def _plan(
@@ -104,9 +124,12 @@ def _plan(
         )
     if not check_bool("make", "evaluation", evaluation):
         return [(layer, own)], rest
-    if "evaluation" in inspect.signature(_creator(find_spec(base).entry_point)).parameters:
-        rest["evaluation"] = True
     raw = [] if layer is RankedReward else [(layer, own | getattr(layer, "evaluation_kwargs", {}))]
+    recipe = find_spec(base).entry_point
+    if str(recipe).startswith((_WRAPPED, _ATARI)):  # these report the score themselves
+        return raw, rest | {"evaluation": True}
+    if "evaluation" in inspect.signature(_creator(recipe)).parameters:
+        rest["evaluation"] = True
     return [(TrackScore, {}), *raw], rest
 
 
@@ -114,10 +137,11 @@ def _base_env(id: str, *, time_limit: int | None = None, **kwargs: Any) -> gym.E
     """Build an ID as `make` does, but without the checkers, which `make` adds around the whole recipe."""
     spec = find_spec(id)
     create = _creator(spec.entry_point)
-    if kwargs.get("render_mode") == "human" and "human" not in getattr(create, "metadata", {}).get(
-        "render_modes", ["human"]
-    ):
+    modes = getattr(create, "metadata", {}).get("render_modes", ())
+    if kwargs.get("render_mode") == "human" and "human" not in modes and "rgb_array" in modes:
         kwargs["render_mode"] = "rgb_array"
+    if spec.entry_point == _WRAPPED and time_limit is not None:  # the limit belongs inside all the wrappers
+        kwargs["time_limit"], time_limit = time_limit, None
     env: gym.Env[Any, Any] = create(**spec.kwargs | kwargs)
     limit = spec.max_episode_steps if time_limit is None else check_int("make", "time_limit", time_limit, 1)
     if limit is not None:
@@ -125,6 +149,15 @@ def _base_env(id: str, *, time_limit: int | None = None, **kwargs: Any) -> gym.E
     for extra in spec.additional_wrappers:
         env = _creator(extra.entry_point)(env, **extra.kwargs or {})
     return env
+
+
+def _sync(create: Callable[[], gym.Env[Any, Any]], num_envs: int, mode: AutoresetMode) -> AnyVectorEnv:
+    """Step envs in a loop. With no lambda among its parts, the vector env pickles."""
+    return SyncVectorEnv([partial(_ordered, create)] * num_envs, autoreset_mode=mode)
+
+
+def _ordered(create: Callable[[], gym.Env[Any, Any]]) -> gym.Env[Any, Any]:
+    return gym.wrappers.OrderEnforcing(create())
 
 
 def _vector_form(layer: type) -> Any:

@@ -25,7 +25,7 @@ class _Ranking(Learner):
 
     def _configure(
         self,
-        env: Any,
+        two_players: bool,
         percentile: float,
         capacity: int,
         ties: str,
@@ -36,7 +36,7 @@ class _Ranking(Learner):
     ) -> dict[str, Any]:
         """Check and keep the arguments; return them as plain values."""
         owner = "RankedReward"
-        if getattr(env.unwrapped, "two_players", False):
+        if two_players:
             raise ValueError(f"{owner} ranks one player's score, so it needs an opponent, got opponent=None")
         if not isinstance(buffer, ScoreBuffer | None):
             raise TypeError(f"{owner} needs buffer to be a ScoreBuffer, got {buffer!r}")
@@ -124,8 +124,9 @@ class RankedReward(_Ranking, gym.Wrapper[Any, Any, Any, Any], RecordConstructorA
         learn: bool = True,
     ) -> None:
         gym.Wrapper.__init__(self, env)
+        two_players = getattr(env.unwrapped, "two_players", False)
         arguments = self._configure(
-            env, percentile, capacity, ties, solved_score, warmup_episodes, buffer, learn
+            two_players, percentile, capacity, ties, solved_score, warmup_episodes, buffer, learn
         )
         RecordConstructorArgs.__init__(self, **arguments)
         self._score = 0.0
@@ -179,7 +180,7 @@ class RankedReward(_Ranking, gym.Wrapper[Any, Any, Any, Any], RecordConstructorA
     def set_layer_state(self, state: tuple[Any, ...]) -> None:
         self._score, self._phase, self._cuts_in_a_row, coin, increment = state
         generator = self._coin.bit_generator
-        generator.state = generator.state | {"state": {"state": coin, "inc": increment}}
+        generator.state = {**generator.state, "state": {"state": coin, "inc": increment}}
 
     def get_learned_state(self) -> tuple[bytes, bytes] | None:
         return self.buffer.snapshot() if self.learn else None
@@ -205,7 +206,8 @@ class VectorRankedReward(_Ranking, VectorLayer):
         learn: bool = True,
     ) -> None:
         VectorLayer.__init__(self, env)
-        self._configure(env, percentile, capacity, ties, solved_score, warmup_episodes, buffer, learn)
+        two_players = self.has_attr("two_players") and any(self.get_attr("two_players"))
+        self._configure(two_players, percentile, capacity, ties, solved_score, warmup_episodes, buffer, learn)
         self._scores = ScoreKeeper(env.num_envs)
 
     def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
