@@ -6,8 +6,14 @@ import gymnasium as gym
 
 
 def layers(env: Any) -> list[Any]:
-    """List the layers of a stack, outermost first."""
+    """List the layers of a stack, outermost first. It may be topped by SB3's wrappers and our adapter."""
     stack = [env]
+    while not isinstance(stack[-1], gym.Env | gym.vector.VectorEnv):
+        attributes = getattr(stack[-1], "__dict__", {})
+        inner = attributes.get("venv", attributes.get("vector_env"))
+        if inner is None:
+            break
+        stack.append(inner)
     while isinstance(stack[-1], gym.Wrapper | gym.vector.VectorWrapper):
         stack.append(stack[-1].env)
     return stack

@@ -4,7 +4,6 @@ from typing import Any, TypeAlias, cast
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers.utils import RunningMeanStd
 
 from gym_wrappers_plus.core.layers import layers
 from gym_wrappers_plus.core.vector_layer import AttributeAccess
@@ -36,15 +35,17 @@ class Learner:
 def get_learned(env: AnyEnv) -> dict[str, Any]:
     """Return what the layers of a stack have learnt, as lists and numbers that JSON can hold.
 
-    Sub-envs that learn separately ("sync" and "async") each have an entry under "envs".
+    Sub-envs that learn separately ("sync" and "async") each have an entry under "envs". An SB3 `VecEnv` will do too.
     """
-    learned = {name: _get(layer) for name, layer in _learners(env).items()}
     each = _get_from_sub_envs(env)
+    learned = {name: _get(layer) for name, layer in _learners(env).items()}
     return learned | ({"envs": each} if any(each) else {})
 
 
 def set_learned(env: AnyEnv, data: dict[str, Any]) -> None:
     """Restore what `get_learned` returned. What a single stack learnt also fits its vector form, and back."""
+    if not isinstance(data, dict):
+        raise TypeError(f"set_learned needs the dict that get_learned returned, got {type(data).__name__}")
     before = get_learned(env)
     if "envs" in before and "envs" not in data:  # one stack's data goes to every sub-env
         inner = {name: value for name, value in data.items() if name not in before}
@@ -81,8 +82,16 @@ def _learners(env: AnyEnv) -> dict[str, Any]:
     return found
 
 
-def _running_statistics(layer: object) -> dict[str, RunningMeanStd]:
-    return {name: value for name, value in vars(layer).items() if isinstance(value, RunningMeanStd)}
+def _running_statistics(layer: object) -> dict[str, Any]:
+    """Find a layer's `RunningMeanStd`s. SB3 has its own class of that name, and one for each key of a Dict."""
+    attributes = dict(vars(layer))
+    if isinstance(attributes.get("obs_rms"), dict):
+        attributes |= {f"obs_rms/{key}": stats for key, stats in attributes["obs_rms"].items()}
+    return {
+        name: value
+        for name, value in attributes.items()
+        if any(kind.__name__ == "RunningMeanStd" for kind in type(value).__mro__)
+    }
 
 
 def _get(layer: Any) -> Any:
@@ -107,12 +116,27 @@ def _set(layer: Any, data: Any) -> None:
         stats.mean, stats.var, stats.count = mean, var, data[name]["count"]
 
 
+def _local_sub_envs(base: Any) -> list[gym.Env[Any, Any]]:
+    """Return the envs of Gymnasium's `SyncVectorEnv` or SB3's `DummyVecEnv`."""
+    is_loop = isinstance(base, gym.vector.SyncVectorEnv) or type(base).__name__ == "DummyVecEnv"
+    return list(base.envs) if is_loop else []
+
+
 def _get_from_sub_envs(env: AnyEnv) -> list[dict[str, Any]]:
     base = layers(env)[-1]
-    if isinstance(base, gym.vector.SyncVectorEnv):
-        return [get_learned(sub_env) for sub_env in base.envs]
+    if sub_envs := _local_sub_envs(base):
+        return [get_learned(sub_env) for sub_env in sub_envs]
+    if not isinstance(base, gym.Env | gym.vector.VectorEnv):
+        raise TypeError(
+            "get_learned and set_learned need a Gymnasium env, or an SB3 VecEnv that comes from gwp.sb3 or is a "
+            f"DummyVecEnv, got {type(base).__name__}"
+        )
     if isinstance(base, gym.Env | AttributeAccess) or not hasattr(base, "call"):
         return []
+    return _get_from_workers(base)
+
+
+def _get_from_workers(base: Any) -> list[dict[str, Any]]:
     each = list(base.get_attr("learned")) if all(base.call("has_wrapper_attr", "learned")) else []
     reached = {name for data in each for layer in data.values() for name in layer}
     for name in {"obs_rms", "return_rms"} - reached:
@@ -126,8 +150,8 @@ def _get_from_sub_envs(env: AnyEnv) -> list[dict[str, Any]]:
 
 def _set_in_sub_envs(env: AnyEnv, each: list[dict[str, Any]]) -> None:
     base = layers(env)[-1]
-    if isinstance(base, gym.vector.SyncVectorEnv):
-        for sub_env, data in zip(base.envs, each, strict=True):
+    if sub_envs := _local_sub_envs(base):
+        for sub_env, data in zip(sub_envs, each, strict=True):
             set_learned(sub_env, data)
     else:
         base.set_attr("learned", each)

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
 from gym_wrappers_plus.core.autoreset import Infos, Mask, final_observations, transition_infos
@@ -56,7 +57,7 @@ class VecEnvAdapter(VecEnv):
         self._start_time = time.time()
 
     def reset(self) -> Any:
-        if any(options != self._options[0] for options in self._options if options is not self._options[0]):
+        if not all(data_equivalence(options, self._options[0], exact=True) for options in self._options):
             raise ValueError(f"VecEnvAdapter needs the same reset options for all envs, got {self._options}")
         # SB3 seeds env i with seed + i, which is what Gymnasium makes of one seed.
         observations, infos = self._stack.reset(seed=self._seeds[0], options=self._options[0] or None)
@@ -146,6 +147,9 @@ class VecEnvAdapter(VecEnv):
     ) -> list[Any]:
         if indices is None:
             return list(self._stack.call(method_name, *args, **kwargs))
+        if method_name == "action_masks":  # it changes nothing, so all envs may be asked
+            masks = self._stack.call(method_name)
+            return [masks[i] for i in self._get_indices(indices)]
         return [
             env.get_wrapper_attr(method_name)(*args, **kwargs) for env in self._sub_envs(method_name, indices)
         ]

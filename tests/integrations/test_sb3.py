@@ -1,3 +1,6 @@
+import json
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import SubprocVecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 import gym_wrappers_plus as gwp
 from tests.helpers import Scripted, assert_same, every_mode, sync
@@ -68,6 +71,41 @@ def test_a_foreign_id_works_and_an_env_that_ignores_reset_masks_is_refused():
     env.seed(0), env.reset()
     with pytest.raises(ValueError, match="reset_mask"):
         [env.step(np.zeros(8, int)) for _ in range(20)]
+
+
+@pytest.mark.parametrize("make", [make_vec_env, gwp.sb3.make_vec_env], ids=["stock", "ours"])
+@pytest.mark.parametrize("observation", ["flat", "dict"])
+def test_what_was_learnt_is_saved_through_sb3s_layers(make, observation):
+    kwargs = {"observation": observation, "warmup_episodes": 5}
+    kwargs = {"env_kwargs": kwargs} if make is make_vec_env else kwargs
+    keys = ["obs"] if observation == "dict" else None
+    env, other = (VecNormalize(make("R2-Connect4-v0", 2, **kwargs), norm_obs_keys=keys) for _ in range(2))
+    env.reset(), env.step(np.array([2, 3]))
+    gwp.set_learned(other, json.loads(json.dumps(gwp.get_learned(env))))
+    assert other.get_attr("buffer") == env.get_attr("buffer")
+    assert len(other.get_attr("buffer")[1]) == 5
+    raw = env.get_original_obs()
+    assert_same(other.normalize_obs(raw), env.normalize_obs(raw))
+
+
+def test_what_was_learnt_in_sb3s_workers_is_not_skipped():
+    env = make_vec_env(
+        "R2-CartPole-v0", 1, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}
+    )
+    with closing(env), pytest.raises(TypeError, match="got SubprocVecEnv"):
+        gwp.get_learned(env)
+
+
+def test_options_and_masks_for_single_envs():
+    env = gwp.sb3.make_vec_env("Connect4-v0", 2)
+    env.set_options([{"moves": np.zeros(6, int)}, {"moves": np.zeros(6, int)}])
+    env.reset()
+    assert_same(env.env_method("action_masks", indices=1), [np.arange(7) > 0])
+    env.set_options([{"moves": [0]}, {"moves": [1]}])
+    with pytest.raises(ValueError, match="same reset options"):
+        env.reset()
+    with pytest.raises(TypeError, match="must be a string"):
+        gwp.sb3.make_vec_env(Scripted, 2)
 
 
 def assert_trains(model, steps=128):
