@@ -14,6 +14,8 @@ ChoiceT = TypeVar("ChoiceT")
 
 def check_int(owner: str, name: str, value: object, low: float = -math.inf, high: float = math.inf) -> int:
     """Return `value` as a Python int in [low, high]."""
+    if type(value) is int and low <= value <= high:  # seeding a vector env comes here for each env
+        return value
     need = f"{owner} needs {name} to be an integer{_bounds(low, high)}, got {value!r}"
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(need)

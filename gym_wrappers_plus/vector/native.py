@@ -71,7 +71,9 @@ class NativeVectorEnv(AttributeAccess, gym.vector.VectorEnv[Any, Any, Any]):
 
     def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         chosen = reset_mask(options, self.num_envs)
-        self._start(chosen, None if seed is None else env_seeds(seed, self.num_envs), options)
+        seeds = None if seed is None else env_seeds(seed, self.num_envs)
+        self._start(chosen, seeds, options)
+        super().reset(seed=seeds[0] if seeds else None)
         if self._awaiting_reset is not None:
             waiting = self._awaiting_reset & ~chosen
             self._awaiting_reset = waiting if waiting.any() else None

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
+from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.actions import find_mask, sample_legal
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer
@@ -54,10 +55,7 @@ def vector_random_returns(inner: AnyVectorEnv, episodes: int, seed: int) -> list
     observations, infos = env.reset(seed=seed % SEED_RANGE)
     masks = _masks(env, observations, infos)
     while owed.any():
-        actions = concatenate(
-            space, [sample_legal(space, mask) for mask in masks], create_empty_array(space, n)
-        )
-        observations, rewards, terminated, truncated, infos = env.step(actions)
+        observations, rewards, terminated, truncated, infos = env.step(_sample_each(space, masks, n))
         masks = _masks(env, observations, infos)
         totals += rewards
         ended = terminated | truncated
@@ -67,24 +65,30 @@ def vector_random_returns(inner: AnyVectorEnv, episodes: int, seed: int) -> list
         totals[ended] = 0.0
         if env.autoreset_mode is AutoresetMode.DISABLED and ended.any():
             fresh = _masks(env, *env.reset(options={"reset_mask": ended}))
-            masks = [
-                new if restarted else old for old, new, restarted in zip(masks, fresh, ended, strict=True)
-            ]
+            if masks is not None and fresh is not None:
+                masks[ended] = fresh[ended]
         steps = 0 if counted.any() else steps + 1
         if steps == MAX_EPISODE_STEPS:
             raise RuntimeError(ENDLESS)
     return returns
 
 
-def _masks(env: VectorLayer, observations: Any, infos: dict[str, Any]) -> list[Any]:
-    masks = find_mask(env, observations, infos)
-    if masks is not None:
-        return list(masks)
-    return (
-        list(map(np.asarray, env.call("action_masks")))
-        if env.has_attr("action_masks")
-        else [None] * env.num_envs
-    )
+def _masks(env: VectorLayer, observations: Any, infos: dict[str, Any]) -> NDArray[np.bool_] | None:
+    masks: Any = find_mask(env, observations, infos)
+    if masks is None and env.has_attr("action_masks"):
+        masks = env.call("action_masks")
+    # Gymnasium batches masks that are lists as an array of objects.
+    return None if masks is None else np.array(list(masks), np.bool_)
+
+
+def _sample_each(space: gym.Space[Any], masks: NDArray[np.bool_] | None, n: int) -> Any:
+    if masks is not None and isinstance(space, gym.spaces.Discrete):  # the loop's draws, for a million games
+        legal_so_far = masks.reshape(n, -1).cumsum(axis=1, dtype=np.int32)
+        picks = space.np_random.integers(np.maximum(legal_so_far[:, -1], 1))
+        return space.start + (legal_so_far > picks[:, None]).argmax(axis=1)
+    actions = [sample_legal(space, None if masks is None else masks[i]) for i in range(n)]
+    out: Any = create_empty_array(space, n)
+    return concatenate(space, actions, out)
 
 
 def _private_copy(space: gym.Space[Any], seed: int) -> gym.Space[Any]:
