@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from gym_wrappers_plus.cli.make import make
 from gym_wrappers_plus.cli.output import AsJson, progress_bar, show
 from gym_wrappers_plus.registry import specs
 
@@ -16,12 +17,10 @@ def check(
     """Run the conformance test: both check_envs, the spec, replay, copies, make_vec, workers and rewinding."""
     if bool(ids) == every:
         raise ValueError("check needs either an ID or --all")
-    import gymnasium as gym
-
     from gym_wrappers_plus.integrations import conformance
 
     for id in ids or ():
-        gym.make(id).close()  # a wrong ID is one mistake, not a failure of every check
+        make(id, {}).close()  # a wrong ID is one mistake, not a failure of every check
     chosen = ids or [spec.id for spec in specs()]
     with progress_bar() as bar:
         results = {id: conformance.failures(id) for id in bar.track(chosen, description="checking")}

@@ -8,6 +8,7 @@ import numpy as np
 
 MAX_FRAMES = 400
 HOLD_MS = 1500
+SHORTEST_MS = 20  # viewers ignore a shorter duration
 
 
 class Film:
@@ -18,18 +19,15 @@ class Film:
             raise ValueError(f"--gif needs an env that renders rgb_array, but {env.unwrapped} does not")
         path.parent.mkdir(parents=True, exist_ok=True)
         self._env, self._path = env, path
-        self._frame_ms = max(
-            20, round(1000 / env.metadata.get("render_fps", 30))
-        )  # viewers ignore shorter ones
+        self._frame_ms = max(SHORTEST_MS, round(1000 / env.metadata.get("render_fps", 30)))
         self._frames: list[Any] = []
         self._durations: list[int] = []
 
     def shoot(self, hold: bool = False) -> None:
         """Take a frame; `hold` lingers on it."""
         if len(self._frames) < MAX_FRAMES:
-            self._frames.append(
-                np.ascontiguousarray(np.asarray(self._env.render())[..., ::-1])
-            )  # OpenCV's order
+            bgr = np.asarray(self._env.render())[..., ::-1]  # OpenCV's order
+            self._frames.append(np.ascontiguousarray(bgr))
             self._durations.append(HOLD_MS if hold else self._frame_ms)
 
     def save(self) -> None:

@@ -10,6 +10,7 @@ import typer
 
 import gym_wrappers_plus as gwp
 from gym_wrappers_plus.cli.gif import Film
+from gym_wrappers_plus.cli.make import make
 from gym_wrappers_plus.cli.output import AsJson, progress_bar, show, summarise
 from gym_wrappers_plus.core.actions import find_mask, sample_legal
 from gym_wrappers_plus.core.streams import stream_seed
@@ -25,12 +26,12 @@ def rollout(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A keyword for gymnasium.make.")
     ] = None,
     record: Annotated[Path | None, typer.Option(help="Append the episodes to this recording.")] = None,
-    gif: Annotated[Path | None, typer.Option(help="Film the first games.")] = None,
+    gif: Annotated[Path | None, typer.Option(dir_okay=False, help="Film the first games.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Play random legal actions, and sum up the scores."""
     kwargs = dict(map(_keyword, settings or ()))
-    env = gym.make(id, **kwargs | ({"render_mode": "rgb_array"} if gif else {}))
+    env = make(id, kwargs | {"render_mode": "rgb_array"} if gif else kwargs)
     film = Film(env, gif) if gif else None
     if record:
         env = gwp.Recorder(env, path=record)

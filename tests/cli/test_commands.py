@@ -1,5 +1,6 @@
 import io
 import json
+import sys
 
 import pytest
 from PIL import Image
@@ -67,6 +68,17 @@ def test_check_reports_passes_and_failures(run):
     assert list(json.loads(output)["failures"]) == ["Local-CartPole-v0 spawned_worker"]
 
 
+def test_an_id_from_a_module_in_the_working_directory(run, tmp_path, monkeypatch):
+    (tmp_path / "my_ids.py").write_text(
+        "import gym_wrappers_plus as gwp\n"
+        "gwp.register('Mine-v0', base='CartPole-v1', wrapper=gwp.KeepObservation, indices=(0, 2))\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [entry for entry in sys.path if entry])  # as in an installed script
+    status, output, _ = run("check", "my_ids:Mine-v0", "--json")
+    assert (status, json.loads(output)["failures"]) == (0, {})
+
+
 def test_play(run):
     status, output, _ = run("play", "--seed", 0, typed="9\nx\n" + "0\n1\n2\n3\n4\n5\n6\n" * 9)
     assert (status, output.count("Choose from 0 1 2 3 4 5 6."), output.splitlines()[-1]) == (
@@ -85,6 +97,9 @@ def test_play(run):
         (["rollout", "R2-Connect4-v0", "--set", "oponent=random"], "oponent"),
         (["rollout", "R2-Connect4-v0", "--set", "random"], "KEY=VALUE"),
         (["rollout", "R2-Connect4-v0", "--episodes", "0"], "--episodes"),
+        (["rollout", "FrozenLake-v1", "--set", "map_name=5x5"], "KeyError('5x5')"),
+        (["rollout", "CartPole-v1", "--set", "render_mode=5"], "'render_mode': 5"),
+        (["rollout", "CartPole-v1", "--gif", "."], "is a directory"),
         (["rollout"], "Missing argument"),
         (["check"], "an ID or --all"),
         (["check", "Nothing-v0"], "doesn't exist"),
