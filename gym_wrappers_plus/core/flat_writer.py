@@ -50,9 +50,7 @@ class FlatWriter:
     def _write_one_hot(self, out: NDArray[Any], space: Any, value: Any) -> None:
         out[...] = 0
         is_discrete = isinstance(space, spaces.Discrete)
-        if (
-            is_discrete and out.ndim == 1 and isinstance(value, int | np.integer)
-        ):  # the common case, made quick
+        if is_discrete and out.ndim == 1 and isinstance(value, int | np.integer):  # the common case
             index = int(value) - int(space.start)
             if 0 <= index < len(out):
                 out[index] = 1

@@ -106,9 +106,9 @@ class _Window:
                 f"History holds at most {MAX_VALUES:,} values, got {length:,} frames of {size:,}"
             )
         self.frame_shape = (observation_space.shape or ()) if frames.is_observation else (size,)
-        shape = (self.length * size,)
+        shape: tuple[int, ...] = (self.length * size,)
         if not check_bool("History", "flatten", flatten):
-            shape = (self.length, *self.frame_shape)  # type: ignore[assignment]
+            shape = (self.length, *self.frame_shape)
         low, high = (np.tile(bound, self.length).reshape(shape) for bound in (frames.low, frames.high))
         self.space = Box(low, high, dtype=frames.dtype.type)
 

@@ -3,6 +3,7 @@
 import math
 from array import array
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,14 +33,14 @@ class ScoreBuffer:
     def add(self, score: float) -> None:
         """Add a score, dropping the oldest if the buffer is full."""
         score = check_score(score)
-        if len(self._by_age) == self.capacity:
+        while len(self._by_age) >= self.capacity:
             del self._by_value[bisect_left(self._by_value, self._by_age.pop(0))]
         self._by_age.append(score)
         insort(self._by_value, score)
 
-    def extend(self, scores: ArrayLike) -> None:
+    def extend(self, scores: ArrayLike | Iterator[float]) -> None:
         """Add scores in order: all of them or, if one is not finite, none."""
-        new = check_scores(scores)
+        new = check_scores(list(scores) if isinstance(scores, Iterator) else scores)
         if len(new) < 4 + len(self._by_age) // 256:  # up to here, inserting beats sorting afresh
             for score in new.tolist():
                 self.add(score)

@@ -86,3 +86,10 @@ def test_bad_items_leave_the_task_as_it_was(items):
 def test_more_items_than_cells_are_refused():
     with pytest.raises(ValueError, match="from 1 to 9, got 10"):
         gym.make("BinPacking-v0", side=3)
+
+
+def test_the_sizes_cannot_change_under_the_kernels_and_no_task_has_no_solution():
+    with pytest.raises(AttributeError, match="side"):
+        gym.make_vec("BinPacking-v0", 2).set_attr("side", 2)
+    with pytest.raises(ValueError, match="knows a solution only"):
+        gym.make("BinPacking-v0").unwrapped.solution()

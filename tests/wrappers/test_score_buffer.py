@@ -49,3 +49,11 @@ def test_state_moves_to_a_smaller_buffer():
 def test_an_empty_buffer_has_no_threshold():
     with pytest.raises(ValueError, match="empty"):
         _ = gwp.ScoreBuffer().threshold
+
+
+def test_a_generator_extends_it_and_a_lowered_capacity_holds():
+    buffer = gwp.ScoreBuffer(5, 50)
+    buffer.extend(score for score in range(5))
+    buffer.capacity = 2
+    buffer.add(6)
+    assert (buffer.scores.tolist(), buffer.threshold) == ([4, 6], 5)

@@ -42,20 +42,14 @@ class BinPackingEnv(Bins, gym.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         self._start(ONLY_BIN, [seed], options)
         super().reset(seed=check_seed(seed))
-        return self._observe(None)[0], {"action_mask": self._masks(ONLY_BIN)[0]}
+        return self._observe(None)[0], self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         index = check_action(NAME, action, self._n_actions)
         if is_over(self._items[0]):
             raise gym.error.ResetNeeded(f"{NAME} has no task in progress: call reset() before step()")
         reward, ended = self._advance(np.array([index]))
-        return (
-            self._observe(None)[0],
-            reward.item(),
-            ended.item(),
-            False,
-            {"action_mask": self._masks(ONLY_BIN)[0]},
-        )
+        return self._observe(None)[0], reward.item(), ended.item(), False, self._info()
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return the actions of the items that are not yet placed."""
@@ -70,6 +64,9 @@ class BinPackingEnv(Bins, gym.Env[Any, Any]):
 
     def render(self) -> Any:
         return self._frames()[0]
+
+    def _info(self) -> dict[str, Any]:
+        return {"action_mask": self._masks(ONLY_BIN)[0]}
 
     def get_layer_state(self) -> tuple[bytes, ...]:
         return self._items.tobytes(), self._heights.tobytes(), self._streams.tobytes()

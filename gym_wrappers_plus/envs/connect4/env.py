@@ -101,10 +101,9 @@ class Connect4Env(Table, gym.Env[Any, Any]):
             info["to_play"] = self._games.item(TO_PLAY)
         if self._form == "flat":
             return planes, info
-        return planes.reshape(PLANES) if self._form == "planes" else {
-            "action_mask": mask.copy(),
-            "obs": planes,
-        }, info
+        if self._form == "planes":
+            return planes.reshape(PLANES), info
+        return {"action_mask": mask.copy(), "obs": planes}, info
 
     def get_layer_state(self) -> tuple[int, ...]:
         return tuple(self._games[0].tolist())

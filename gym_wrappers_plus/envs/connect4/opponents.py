@@ -32,9 +32,7 @@ def _minimax(own: int, filled: int, depth: int) -> int:
     for column in CENTRE_FIRST:
         cell = in_column(playable(filled), column)
         if cell:
-            score = move_score(
-                own, filled, cell, depth, best - 1
-            )  # one below, so that an equal score is exact
+            score = move_score(own, filled, cell, depth, best - 1)  # one below, so that a tie is exact
             if score > best:
                 best, cells = score, cell
             elif score == best:

@@ -82,10 +82,10 @@ class Table(SharesOpponent):
         return rewards, ended
 
     def _ask_opponent(self, table: Ints, rewards: NDArray[np.float64]) -> None:
-        if (
-            self._policy is not None
-            and (waiting := (table[:, STATUS] == games.AWAITING_REPLY).nonzero()[0]).size
-        ):
+        if self._policy is None:
+            return
+        waiting = (table[:, STATUS] == games.AWAITING_REPLY).nonzero()[0]
+        if waiting.size:
             awaiting = table[waiting]
             replies = self._policy(self._observations(awaiting), _masks(awaiting).view(np.bool_))
             games.reply_each(table, waiting, replies, rewards)

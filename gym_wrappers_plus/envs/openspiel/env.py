@@ -1,5 +1,6 @@
 """One OpenSpiel game as a Gymnasium env."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -173,6 +174,8 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
         redraw(self._table.stream, stream_seed(seed, NAME))
 
     def _position_after(self, moves: Any) -> Any:
+        if not isinstance(moves, Iterable):
+            raise TypeError(f"{NAME} needs moves to be a list of actions, got {moves!r}")
         state = self._table.game.new_initial_state()
         for i, move in enumerate(moves):
             if check_int(NAME, "each of moves", move) not in state.legal_actions():
@@ -202,9 +205,7 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
             if not self.two_players:
                 self._let_others_move()
         except BaseException:
-            if (
-                before is not None
-            ):  # the opponent failed: take the move back, so that the step can be tried again
+            if before is not None:  # the opponent failed: take the move back, so that it can be tried again
                 self.set_layer_state(before)
             raise
 
