@@ -32,6 +32,7 @@ class EpisodeTracker:
     def __init__(self, mode: AutoresetMode, num_envs: int) -> None:
         self._mode = mode
         self._nobody = np.zeros(num_envs, np.bool_)
+        self._everyone = ~self._nobody
         self._awaiting_reset = self._nobody
 
     def reset(self, started: Mask) -> None:
@@ -44,9 +45,8 @@ class EpisodeTracker:
         if self._mode is AutoresetMode.NEXT_STEP:
             started, self._awaiting_reset = self._awaiting_reset, ended
             return StepKinds(~started, ended, started)
-        return StepKinds(
-            ~self._nobody, ended, ended if self._mode is AutoresetMode.SAME_STEP else self._nobody
-        )
+        started = ended if self._mode is AutoresetMode.SAME_STEP else self._nobody
+        return StepKinds(self._everyone, ended, started)
 
 
 def parse_mode(owner: str, mode: AutoresetMode | str) -> AutoresetMode:

@@ -29,6 +29,7 @@ class ScoreKeeper:
 
     def __init__(self, num_envs: int) -> None:
         self._scores = np.zeros(num_envs)
+        self._everyone = np.ones(num_envs, np.bool_)
 
     def reset(self, infos: Infos, started: Mask) -> None:
         """Start from 0 in the envs that were reset."""
@@ -38,10 +39,11 @@ class ScoreKeeper:
     def step(self, infos: Infos, rewards: NDArray[Any], kinds: StepKinds) -> NDArray[np.float64]:
         """Add the rewards, and return each env's score after its transition."""
         scores: NDArray[np.float64] = self._scores + rewards
-        self._scores = np.where(kinds.started, 0.0, scores)
+        self._scores = scores.copy()
+        self._scores[kinds.started] = 0.0
         if "final_info" in infos:
             _report(infos["final_info"], np.where(kinds.ended, scores, 0.0), kinds.ended.copy(), kinds.ended)
-        _report(infos, self._scores.copy(), kinds.ended & ~kinds.started, kinds.stepped | kinds.started)
+        _report(infos, self._scores.copy(), kinds.ended & ~kinds.started, self._everyone)
         return scores
 
 

@@ -1,7 +1,9 @@
 """Stable-Baselines3 on Gymnasium vector envs. Needs the `sb3` extra."""
 
+import functools
+import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +11,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
-from gym_wrappers_plus.core.autoreset import Infos, Mask, final_observations, transition_infos
+from gym_wrappers_plus.core.autoreset import Infos, Mask, transition_infos
 from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.extras import import_extra
 from gym_wrappers_plus.core.streams import check_seed
@@ -53,8 +55,10 @@ class VecEnvAdapter(VecEnv):
             vector_env.num_envs, vector_env.single_observation_space, vector_env.single_action_space
         )
         self.metadata["render_fps"] = vector_env.metadata.get("render_fps", 30)
-        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        self._returns = np.zeros(self.num_envs)
+        self._steps, self._game_starts = 0, [0] * self.num_envs
         self._start_time = time.time()
+        self._everyone = np.arange(self.num_envs)
 
     def reset(self) -> Any:
         if not all(data_equivalence(options, self._options[0], exact=True) for options in self._options):
@@ -63,8 +67,8 @@ class VecEnvAdapter(VecEnv):
         observations, infos = self._stack.reset(seed=self._seeds[0], options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
-        self._returns[:], self._lengths[:] = 0.0, 0
-        self.reset_infos = _split(infos, np.arange(self.num_envs))
+        self._returns[:], self._game_starts = 0.0, [self._steps] * self.num_envs
+        self.reset_infos = _split(infos, self._everyone)
         return observations
 
     def step_async(self, actions: np.ndarray[Any, Any]) -> None:
@@ -73,46 +77,45 @@ class VecEnvAdapter(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, terminated, truncated, infos = self.vector_env.step(self._actions)
         dones = terminated | truncated
-        ended = dones.nonzero()[0]
         self._returns += rewards
-        self._lengths += 1
-        each = _split(infos, np.arange(self.num_envs))
+        self._steps += 1
+        each = _split(infos, self._everyone)
+        ended = dones.nonzero()[0]
         if len(ended):
-            if self._stack.autoreset_mode is AutoresetMode.SAME_STEP:
-                last_observations, first_infos = final_observations(infos)[1], [each[i] for i in ended]
-            else:
-                last_observations = [_row(observations, i) for i in ended]
-                observations, first_infos = self._restart(observations, dones)
-            for i, last, info, first_info in zip(
-                ended.tolist(),
-                last_observations,
-                _split(transition_infos(infos), ended),
-                first_infos,
-                strict=True,
-            ):
-                info["terminal_observation"] = last
+            is_same_step = self._stack.autoreset_mode is AutoresetMode.SAME_STEP
+            for i, info in zip(ended.tolist(), _split(transition_infos(infos), ended), strict=True):
+                info["terminal_observation"] = (
+                    infos["final_obs"][i] if is_same_step else _row(observations, i)
+                )
+                info["TimeLimit.truncated"] = bool(truncated[i] and not terminated[i])
                 self._report_game(i, info, bool(truncated[i]))
-                each[i], self.reset_infos[i] = info, first_info
-        for info, was_cut in zip(each, (truncated & ~terminated).tolist(), strict=True):
-            info["TimeLimit.truncated"] = was_cut
+                self.reset_infos[i], each[i] = each[i], info  # under SAME_STEP, it came from the reset
+            if not is_same_step:
+                observations = self._restart(observations, dones)
+        for info in each:
+            info.setdefault("TimeLimit.truncated", False)
         return observations, rewards.astype(np.float32), dones, each
 
-    def _restart(self, observations: Any, dones: Mask) -> tuple[Any, list[Infos]]:
+    def _restart(self, observations: Any, dones: Mask) -> Any:
         fresh, infos = self._stack.reset(options={"reset_mask": dones})
         if isinstance(fresh, np.ndarray) and fresh[~dones].tobytes() != observations[~dones].tobytes():
             raise ValueError(
                 f"{self.vector_env} changed the envs outside its reset_mask, so VecEnvAdapter cannot restart "
                 "single envs: build it with autoreset_mode=SAME_STEP, or vectorization_mode='sync'"
             )
-        return fresh, _split(infos, dones.nonzero()[0])
+        ended = dones.nonzero()[0]
+        for i, info in zip(ended.tolist(), _split(infos, ended), strict=True):
+            self.reset_infos[i] = info
+        return fresh
 
     def _report_game(self, i: int, info: Infos, truncated: bool) -> None:
         """Write `info["episode"]` as `Monitor` does, but not when only a life was lost."""
         info.pop("episode", None)
         if truncated or info.get("game_over", True):
             score = info["score"] if "game_over" in info else self._returns.item(i)
-            info["episode"] = {"r": score, "l": self._lengths.item(i), "t": time.time() - self._start_time}
-            self._returns[i], self._lengths[i] = 0.0, 0
+            length = self._steps - self._game_starts[i]
+            info["episode"] = {"r": score, "l": length, "t": time.time() - self._start_time}
+            self._returns[i], self._game_starts[i] = 0.0, self._steps
 
     def close(self) -> None:
         self.vector_env.close()
@@ -171,18 +174,28 @@ class VecEnvAdapter(VecEnv):
 def _split(infos: Infos, envs: np.ndarray[Any, Any]) -> list[Infos]:
     """Turn vector infos into a dict for each of `envs`."""
     each: list[Infos] = [{} for _ in range(len(envs))]
-    for key, column in infos.items():
-        if key in ("final_obs", "final_info") or (key.startswith("_") and key[1:] in infos):
-            continue
-        present = infos.get(f"_{key}")
-        rows = np.arange(len(envs)) if present is None else present[envs].nonzero()[0]
+    for key, mask_key in _columns(tuple(infos)):
+        column = infos[key]
         if isinstance(column, dict):
-            values: Any = _split(column, envs[rows])
+            values: Any = _split(column, envs)
         else:
-            values = column[envs[rows]].tolist() if column.ndim == 1 else column[envs[rows]]
-        for row, value in zip(rows.tolist(), values, strict=True):
-            each[row][key] = value
+            values = column[envs].tolist() if column.ndim == 1 else column.take(envs, axis=0)
+        pairs: Iterator[tuple[Infos, Any]] = zip(each, values)  # noqa: B905 (a keyword makes `zip` slow to start)
+        if mask_key and False in (present := infos[mask_key][envs].tolist()):
+            pairs = itertools.compress(pairs, present)
+        for info, value in pairs:
+            info[key] = value
     return each
+
+
+@functools.lru_cache
+def _columns(keys: tuple[str, ...]) -> list[tuple[str, str | None]]:
+    """Pair the key of each column with that of its mask, if it has one."""
+    return [
+        (key, f"_{key}" if f"_{key}" in keys else None)
+        for key in keys
+        if key not in ("final_obs", "final_info") and not (key.startswith("_") and key[1:] in keys)
+    ]
 
 
 def _row(observations: Any, i: int) -> Any:

@@ -18,6 +18,7 @@ from gym_wrappers_plus.wrappers.random_play import random_returns, vector_random
 from gym_wrappers_plus.wrappers.score_buffer import MAX_CAPACITY, ScoreBuffer, check_score, check_scores
 
 CUTS_BEFORE_WARNING = 10
+FEW_SCORES = 6  # up to here, a loop beats NumPy
 
 
 class _Ranking(Learner):
@@ -230,7 +231,10 @@ class VectorRankedReward(_Ranking, VectorLayer):
             else:
                 check_scores(final)
             threshold = self.buffer.threshold
-            payments[ended] = self._pay(final, threshold, len(ended))
+            if len(ended) <= FEW_SCORES:
+                payments[ended] = [self._pay(score, threshold) for score in final.tolist()]
+            else:
+                payments[ended] = self._pay(final, threshold, len(ended))
             for key, values in (("ranked_score", final), ("rank_threshold", threshold)):
                 column = np.zeros(n)
                 column[ended] = values

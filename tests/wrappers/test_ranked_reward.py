@@ -202,3 +202,13 @@ def test_learnt_state_makes_a_second_env_pay_the_same():
     assert [play(env, seed)[-1][1:] for seed in range(20)] == [
         play(other, seed)[-1][1:] for seed in range(20)
     ]
+
+
+@pytest.mark.parametrize("n", [3, 40])
+def test_few_and_many_ties_on_one_step_toss_the_same_coins(n):
+    def payments(num_envs, steps):
+        env = gwp.vector.RankedReward(sync(lambda: Scripted([[1.0]]), AutoresetMode.SAME_STEP, num_envs))
+        env.reset(seed=0)
+        return np.concatenate([env.step(np.zeros(num_envs, int))[1] for _ in range(steps)]).tolist()
+
+    assert payments(n, 120 // n) == payments(1, 120)
