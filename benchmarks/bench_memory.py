@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import tracemalloc
 
 import cpprb
@@ -86,9 +87,12 @@ def against_cpprb(one):
         lambda: memory.sample(BATCH, alpha=0.6, beta=0.4), lambda: ranked.sample(BATCH, beta=0.4)
     )
     yield Row("`sample(256)`, by priority, from 500k steps", ours, "cpprb", peer, 2)
-    keys, new = memory.sample(BATCH).keys, priorities[:BATCH]
+    # As in training, each call brings new priorities: cpprb skips most of its work for one that is unchanged.
+    keys = itertools.cycle([memory.sample(BATCH).keys for _ in range(101)])
+    new = itertools.cycle(priorities[: 97 * BATCH].reshape(97, BATCH))
     ours, peer = race(
-        lambda: memory.update_priorities(keys, new), lambda: ranked.update_priorities(keys, new)
+        lambda: memory.update_priorities(next(keys), next(new)),
+        lambda: ranked.update_priorities(next(keys), next(new)),
     )
     yield Row("`update_priorities` of 256 steps", ours, "cpprb", peer)
 
