@@ -268,11 +268,15 @@ class Episode:
 
 
 def turn_changes(to_play: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Mark each row but the last after which another player is to move."""
+    """Mark each row but the last after which another player is to move.
+
+    No annotation reaches an episode's last observation. Where `to_play` stops, the turn goes as it did a step before.
+    """
     if to_play.size != len(to_play):
         raise ValueError(f"to_play must be one number for each observation, got shape {to_play.shape[1:]}")
     players = to_play.ravel()
     changes: NDArray[np.bool_] = (players[1:] != players[:-1]) & present[1:] & present[:-1]
+    changes[1:] |= changes[:-1] & ~present[2:]
     return changes
 
 

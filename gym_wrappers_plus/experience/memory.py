@@ -17,7 +17,7 @@ from gym_wrappers_plus.experience.draws import Draw, draw
 from gym_wrappers_plus.experience.episode import Episode
 from gym_wrappers_plus.experience.file.database import full_path
 from gym_wrappers_plus.experience.file.follower import Follower
-from gym_wrappers_plus.experience.priorities import MAX_PRIORITY
+from gym_wrappers_plus.experience.priorities import MAX_PRIORITY, first_outside
 from gym_wrappers_plus.experience.sequence import LazyEpisodes
 from gym_wrappers_plus.experience.storage import UNLIMITED, Storage
 from gym_wrappers_plus.experience.table import N_EPISODES, N_STEPS, find, windows
@@ -97,8 +97,10 @@ class EpisodeMemory(LazyEpisodes):
 
     def store(self, episodes: Episode | Iterable[Episode]) -> None:
         """Copy in an episode, or many."""
-        if episodes is self or isinstance(episodes, Episode):
-            episodes = [episodes] if isinstance(episodes, Episode) else list(episodes)
+        if isinstance(episodes, Episode):
+            episodes = [episodes]
+        elif episodes is self:
+            episodes = list(self)
         for group in _groups(episodes):
             self.store_blocks(from_episodes(group))
 
@@ -218,9 +220,8 @@ class EpisodeMemory(LazyEpisodes):
                 storage, young, width, ns[fresh], lams[fresh], discount, values
             )
         elif target == "return":
-            targets = batches.sum_rewards(storage, drawn, width, np.full(len(rows), storage.used), discount)[
-                0
-            ]
+            to_the_end = np.full(len(rows), storage.used)
+            targets = batches.sum_rewards(storage, drawn, width, to_the_end, discount)[0]
 
         step_rows = np.ascontiguousarray(rows[:, :-1])
         batch = UnrollBatch(
@@ -250,15 +251,14 @@ class EpisodeMemory(LazyEpisodes):
             raise ValueError(
                 f"{_OWNER} needs a priority for each of {len(wanted)} keys, got shape {new.shape}"
             )
-        new = new.astype(np.float64).ravel() if new.ndim else np.full(len(wanted), new, np.float64)
-        odd = new[~((new >= 0) & (new <= MAX_PRIORITY))]
-        if len(odd):
-            raise ValueError(f"{_OWNER} needs each priority to be from 0 to {MAX_PRIORITY:g}, got {odd[0]}")
+        new = np.ascontiguousarray(new.ravel() if new.ndim else new.repeat(len(wanted)), np.float64)
+        if (odd := first_outside(new, 0.0, MAX_PRIORITY)) >= 0:
+            raise ValueError(f"{_OWNER} needs each priority to be from 0 to {MAX_PRIORITY:g}, got {new[odd]}")
         held, _, rows = find(self._storage.table, wanted)
         if len(rows):
             new = new[held]
             self._storage.set_priorities(rows, new)
-            self._storage.top_priority = max(self._storage.top_priority, float(new.max()))
+            self._storage.top_priority = max(self._storage.top_priority, new.item(new.argmax()))
 
     def update(self, keys: ArrayLike, /, **columns: ArrayLike) -> None:
         """Overwrite extras, as reanalysis does: (B, ...) for the sampled steps, or (B, K, ...) for their windows.
@@ -295,13 +295,12 @@ class EpisodeMemory(LazyEpisodes):
         return array
 
     def _check_keys(self, keys: ArrayLike) -> Ints:
-        wanted = np.atleast_1d(np.asarray(keys))
+        wanted = np.array(keys, copy=None, ndmin=1)
         if wanted.ndim != 1 or (len(wanted) and wanted.dtype.kind not in "iu"):
             raise TypeError(f"{_OWNER} needs the keys of a batch, got {wanted.dtype} of shape {wanted.shape}")
         wanted = wanted.astype(np.int64)
-        odd = wanted[(wanted < 0) | (wanted >= self._storage.next_key)]
-        if len(odd):
-            raise ValueError(f"{_OWNER} never gave out the key {odd[0]}")
+        if (odd := first_outside(wanted, 0, self._storage.next_key - 1)) >= 0:
+            raise ValueError(f"{_OWNER} never gave out the key {wanted[odd]}")
         return wanted
 
     def _draw(self, batch_size: int, width: int, ahead: int, n_stack: int, alpha: float, beta: float) -> Draw:

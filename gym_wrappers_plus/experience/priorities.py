@@ -3,6 +3,8 @@
 A node has 16 children, which fill one cache line. It is always summed afresh from them, so no error builds up.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,17 +37,28 @@ class SumTree:
 
 
 @kernel
+def first_outside(values: NDArray[Any], low: float, high: float) -> int:
+    """Return the index of the first value that is NaN or outside [low, high], or -1."""
+    for i in range(len(values)):
+        if not low <= values[i] <= high:
+            return i
+    return -1
+
+
+@kernel
 def _sum_up(nodes: Masses, levels: Ints, rows: Ints) -> None:
     for level in range(len(levels) - 1):
-        done = -1
-        for row in rows:
-            parent = row >> (FAN_BITS * (level + 1))
-            if parent != done:
+        children, parents = levels[level], levels[level + 1]
+        n_groups = (parents - children) // FAN
+        is_small, done = n_groups <= len(rows), -1  # then it is less work to sum the whole level
+        for i in range(min(n_groups, len(rows))):
+            group = i if is_small else rows[i] >> (FAN_BITS * (level + 1))
+            if group != done:
                 total = 0.0
                 for child in range(FAN):
-                    total += nodes[np.uint64(levels[level] + parent * FAN + child)]
-                nodes[levels[level + 1] + parent] = total
-                done = parent
+                    total += nodes[np.uint64(children + group * FAN + child)]
+                nodes[np.uint64(parents + group)] = total
+                done = group
 
 
 @kernel

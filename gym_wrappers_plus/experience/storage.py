@@ -4,7 +4,6 @@ Blocks are appended to contiguous columns. Evicted ones leave gaps, which are cl
 columns have a twentieth to spare, so each row is moved a bounded number of times and a full memory stays flat.
 """
 
-import copy
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -24,7 +23,7 @@ from gym_wrappers_plus.experience.blocks import (
     spans,
     to_episode,
 )
-from gym_wrappers_plus.experience.columns import Column, PackedColumn
+from gym_wrappers_plus.experience.columns import Column, PackedColumn, RingColumn
 from gym_wrappers_plus.experience.episode import Episode, turn_changes
 from gym_wrappers_plus.experience.priorities import SumTree
 from gym_wrappers_plus.experience.table import (
@@ -84,9 +83,8 @@ class Storage:
         new = blocks.columns
         count, first = len(new[REWARDS]), len(self.table)
         if self._is_limited and count > max(self.used // 64, 128) and len(blocks.steps) > 1:
-            for half in (
-                blocks.halves()
-            ):  # rows come in before others go out, so many at once would bloat the columns
+            # Rows come in before others go out, so many at once would bloat the columns.
+            for half in blocks.halves():
                 self.append(half)
             return
         self.check(blocks.structure, {name: rows.shape[1:] for name, rows in new.items()})
@@ -148,9 +146,7 @@ class Storage:
             self._tree.update(rows, column)
 
     def __getstate__(self) -> dict[str, Any]:
-        columns = {name: copy.copy(column) for name, column in self.columns.items()}
-        for column in columns.values():
-            column.data = column.data[: self.used]
+        columns = {name: column.trimmed(self.used) for name, column in self.columns.items()}
         trimmed = {"columns": columns, "_capacity": self.used, "_whole_table": None, "_tree": None}
         return vars(self) | trimmed
 
@@ -187,9 +183,13 @@ class Storage:
             self.totals[PACKED_BYTES] += sizes.sum()
 
     def _add_column(self, name: Name, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        packs = self.compress and name[0] == "observations" and PackedColumn.suits(shape, dtype)
-        self.columns[name] = (PackedColumn if packs else Column)(shape, dtype, self._capacity)
-        if packs:
+        kind = Column
+        if name[0] == "observations" and self.compress and PackedColumn.suits(shape, dtype):
+            kind = PackedColumn
+        elif name[0] == "observations" and RingColumn.suits(shape, dtype):
+            kind = RingColumn
+        self.columns[name] = kind(shape, dtype, self._capacity)
+        if kind is PackedColumn:
             self._add_column(PACKED, (), np.dtype(np.int32))
         if name[0] == "extras":
             self.extras.append(name[1])
@@ -203,10 +203,19 @@ class Storage:
         if goes_on:
             before["next"], block["previous"] = b, previous
             self.totals[N_EPISODES] -= 1
+            if TURNS in self.columns:
+                self._join_turns(before["row"] + before["steps"], block["row"], block["steps"])
         elif not block["steps"]:  # only the news of an end, for an episode that is gone
             tables.drop(self.table, self.totals, self._packed(), b, 1)
         if block["end"] == OPEN and episode[0] is not None:
             self._open[episode] = b
+
+    def _join_turns(self, last: int, first: int, steps: int) -> None:
+        """Settle the turns around an observation whose `to_play` came as an annotation, in the later block."""
+        players, present = (self.columns[part, "to_play"].data for part in ("extras", "present"))
+        if present[first]:
+            rows = [last - 1, *range(first, first + min(steps, 1) + 1)]
+            self.columns[TURNS].data[rows[:-1]] = turn_changes(players[rows], present[rows])
 
     def _packed(self) -> NDArray[np.int32]:
         return self.columns[PACKED].data if PACKED in self.columns else _NOTHING_PACKED
@@ -218,6 +227,8 @@ class Storage:
             self.set_priorities(spans(gaps[::2], gaps[1::2]), 0.0)
         if self.used > 2 * self.totals[N_ROWS]:  # gaps would slow the sampling down
             self._make_room(0, 0)
+        if len(gaps) and not self.totals[N_EPISODES]:
+            raise ValueError(f"EpisodeMemory cannot hold even one step in max_bytes={self.limits[2]:,}")
 
     def _make_room(self, rows: int, blocks: int) -> None:
         if self.totals[N_ROWS] < self.used:
@@ -241,10 +252,10 @@ class Storage:
         self._open = {episode: places.item(b) for episode, b in self._open.items() if is_held[b]}
         edges = np.append(0, (table["steps"] + 1).cumsum())
         shifts = table["row"] - edges[:-1]
-        runs = np.flatnonzero(np.diff(shifts, prepend=0)).tolist()
-        for first, stop in zip(runs, [*runs[1:], len(table)], strict=False):
-            for column in self.columns.values():
-                column.move(table["row"][first], edges[first], edges[stop] - edges[first])
+        runs = np.flatnonzero(np.diff(shifts, prepend=-1))  # the first of each set of adjoining blocks
+        moves = table["row"][runs], edges[runs], np.diff(edges[runs], append=edges[-1])
+        for column in self.columns.values():
+            column.close_gaps(*moves)
         table["row"] = edges[:-1]
         for name, column in self.columns.items():
             if name == PRIORITIES or isinstance(column, PackedColumn):

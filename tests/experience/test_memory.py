@@ -192,3 +192,20 @@ def test_another_process_cannot_write(method):
     child.join()
     assert "belongs to process" in message
     assert n_in_copy == 2
+
+
+def test_a_limit_below_one_step_is_an_error():
+    with pytest.raises(ValueError, match="one step in max_bytes=100"):
+        gwp.EpisodeMemory(max_bytes=100).store(pictures(0))
+
+
+def test_wide_observations_outlast_eviction_and_checkpoints():
+    episodes = [pictures(i, 1 + i * 7 % 23) for i in range(60)]
+    memory = gwp.EpisodeMemory(max_steps=100, seed=0)
+    for i, episode in enumerate(episodes):
+        memory.store(episode)
+        memory = pickle.loads(pickle.dumps(memory)) if i % 9 == 0 else memory
+        assert list(memory) == episodes[: i + 1][-len(memory) :]
+    screens = np.concatenate([episode.observations["screen"][:-1] for episode in episodes])
+    batch = memory.sample_unrolls(64, target=None)
+    assert_array_equal(batch.observations["screen"][:, 0], screens[batch.keys])

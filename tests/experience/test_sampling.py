@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -307,3 +308,19 @@ def test_a_seed_fixes_the_batches():
         cases.record([numbered(0, 50)], memory=gwp.EpisodeMemory(seed=s)).sample(20).keys for s in (1, 1, 2)
     ]
     assert keys[0].tolist() == keys[1].tolist() != keys[2].tolist()
+
+
+@pytest.mark.parametrize("block_size", [1, 2, 3, 4, 7, 100])
+@pytest.mark.parametrize("players", [[0, 1, 0, 1, 0, 1, 0, 1], [0, 0, 1, 0, 0, 1, 1, 1]])
+def test_to_play_given_as_an_annotation(block_size, players):
+    with gwp.Recorder(gym.make("CartPole-v1"), block_size=block_size, final_value=lambda _: 10) as env:
+        env.reset(seed=0)
+        for t, player in enumerate(players[:-1]):
+            env.annotate(to_play=player, value=10)
+            env.step(t % 2)
+    signs = np.where(np.diff(players), -1, 1)
+    batch = env.memory.sample(200, discount=1)
+    assert_array_equal(batch.discounts, signs[batch.keys])
+    unrolls = env.memory.sample_unrolls(200, n_step=1, discount=1)
+    assert_array_equal(unrolls.value_targets[:, 0], 1 + 10 * signs[unrolls.keys])
+    assert_array_equal(env.memory[0].returns(1, 1, "value"), 1 + 10 * signs)
