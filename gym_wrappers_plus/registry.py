@@ -57,7 +57,7 @@ def register(id: str, *, base: str, wrapper: type[gym.Wrapper[Any, Any, Any, Any
     >>> gym.make("R2-Acrobot-v0", time_limit=100).get_wrapper_attr("buffer")
     <ScoreBuffer: 0 of 1000 scores, percentile 90>
     """
-    from gym_wrappers_plus.envs.recipes import find_spec
+    from gym_wrappers_plus.envs.lookup import find_spec
 
     if not (isinstance(wrapper, type) and issubclass(wrapper, gym.Wrapper)):
         raise TypeError(

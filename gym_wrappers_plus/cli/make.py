@@ -9,7 +9,7 @@ import gymnasium as gym
 
 def make(id: str, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
     """Call `gymnasium.make`. The module of a `module:ID` may also be in the working directory."""
-    from gym_wrappers_plus.envs.recipes import import_id
+    from gym_wrappers_plus.envs.lookup import import_id
 
     if ":" in id:
         sys.path.append(str(Path.cwd()))

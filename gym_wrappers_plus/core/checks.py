@@ -14,7 +14,7 @@ ChoiceT = TypeVar("ChoiceT")
 
 def check_int(owner: str, name: str, value: object, low: float = -math.inf, high: float = math.inf) -> int:
     """Return `value` as a Python int in [low, high]."""
-    if type(value) is int and low <= value <= high:  # seeding a vector env comes here for each env
+    if type(value) is int and low <= value <= high:  # the usual case, quick enough for a hot path
         return value
     need = f"{owner} needs {name} to be an integer{_bounds(low, high)}, got {value!r}"
     if isinstance(value, bool) or not isinstance(value, Integral):
@@ -28,6 +28,8 @@ def check_float(
     owner: str, name: str, value: object, low: float = -math.inf, high: float = math.inf
 ) -> float:
     """Return `value` as a finite Python float in [low, high]."""
+    if type(value) is float and low <= value <= high and math.isfinite(value):
+        return value
     need = f"{owner} needs {name} to be a finite number{_bounds(low, high)}, got {value!r}"
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(need)
@@ -38,6 +40,8 @@ def check_float(
 
 def check_bool(owner: str, name: str, value: object) -> bool:
     """Return `value` as a Python bool. A string such as "false" is refused, since it would count as true."""
+    if type(value) is bool:
+        return value
     if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
         raise TypeError(f"{owner} needs {name} to be True or False, got {value!r}")
     return bool(value)

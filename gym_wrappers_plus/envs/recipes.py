@@ -1,6 +1,5 @@
 """The recipe of every ID that is one wrapper on a base env."""
 
-import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from gym_wrappers_plus.core.autoreset import parse_mode
 from gym_wrappers_plus.core.checks import check_bool, check_int
 from gym_wrappers_plus.core.streams import check_seed
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
+from gym_wrappers_plus.envs.lookup import find_spec, has_own_vector_env
 from gym_wrappers_plus.wrappers.ranked_reward import RankedReward
 from gym_wrappers_plus.wrappers.track_score import TrackScore
 
@@ -65,23 +65,6 @@ def wrapped_vector(
     return env
 
 
-def make_vector(
-    id: str, num_envs: int, *, autoreset_mode: AutoresetMode | str, **kwargs: Any
-) -> AnyVectorEnv:
-    """Call `make_vec` for any ID in an autoreset mode, which only our vector entry points take as a keyword."""
-    mode = parse_mode("make_vec", autoreset_mode)
-    if has_own_vector_env(find_spec(id)) and kwargs.get("vectorization_mode") in (None, "vector_entry_point"):
-        return gym.make_vec(id, num_envs, autoreset_mode=mode, **kwargs)
-    kwargs["vector_kwargs"] = {"autoreset_mode": mode} | kwargs.get("vector_kwargs", {})
-    kwargs.setdefault("vectorization_mode", "sync")
-    return gym.make_vec(id, num_envs, **kwargs)
-
-
-def has_own_vector_env(spec: EnvSpec) -> bool:
-    """Tell whether an ID has one of our vector entry points."""
-    return str(spec.vector_entry_point).startswith("gym_wrappers_plus.")
-
-
 class TaskTimeLimit(gym.wrappers.TimeLimit[Any, Any]):
     """A `TimeLimit` inside a recipe. It stays out of the spec, or `spec.make()` would add a second one outside."""
 
@@ -93,21 +76,6 @@ class TaskTimeLimit(gym.wrappers.TimeLimit[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         return super().reset(seed=check_seed(seed), options=options)  # every ID takes a NumPy integer
-
-
-def find_spec(id: str) -> EnvSpec:
-    """Look up an ID, also in the form `module:ID`, which `gymnasium.spec` does not take."""
-    return gym.spec(import_id(id))
-
-
-def import_id(id: str) -> str:
-    """Import the module that registers an ID, and return the bare ID."""
-    if not isinstance(id, str):
-        raise TypeError(f"An ID must be a string such as 'R2-Connect4-v0', got {id!r}")
-    module, _, name = id.rpartition(":")
-    if module or name.startswith("ALE/"):
-        importlib.import_module(module or "ale_py")
-    return name
 
 
 def _plan(

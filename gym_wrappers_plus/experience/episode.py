@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from gym_wrappers_plus import targets
 from gym_wrappers_plus.core.checks import check_bool, check_int
 from gym_wrappers_plus.experience.trees import Columns, as_numbers, flatten, label, map_leaves, same
-from gym_wrappers_plus.targets.steps import Floats, check_unit
+from gym_wrappers_plus.targets.steps import Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +61,9 @@ class Episode:
             )
         self.observations = _as_columns("observations", observations, len(self) + 1)
         self.actions = _as_columns("actions", actions, len(self))
-        self.terminated = (
-            terminated if type(terminated) is bool else check_bool("Episode", "terminated", terminated)
-        )
-        self.truncated = (
-            truncated if type(truncated) is bool else check_bool("Episode", "truncated", truncated)
-        )
-        self.start = start if type(start) is int and start >= 0 else check_int("Episode", "start", start, 0)
+        self.terminated = check_bool("Episode", "terminated", terminated)
+        self.truncated = check_bool("Episode", "truncated", truncated)
+        self.start = check_int("Episode", "start", start, 0)
         self.extras: dict[str, NDArray[Any]] = {}
         self.present: dict[str, NDArray[np.bool_]] = {}
         extras, present = extras or {}, present or {}

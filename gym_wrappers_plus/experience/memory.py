@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_wrappers_plus.core.checks import check_bool, check_choice, check_int
+from gym_wrappers_plus.core.checks import check_bool, check_choice, check_float, check_int
 from gym_wrappers_plus.core.streams import stream_seed
 from gym_wrappers_plus.experience import batches
 from gym_wrappers_plus.experience.batches import TransitionBatch, UnrollBatch
@@ -23,7 +23,6 @@ from gym_wrappers_plus.experience.storage import UNLIMITED, Storage
 from gym_wrappers_plus.experience.table import N_EPISODES, N_STEPS, find, windows
 from gym_wrappers_plus.experience.trees import Name, as_numbers
 from gym_wrappers_plus.targets.age import AGE_SCALE, lam_for_age, n_for_age
-from gym_wrappers_plus.targets.steps import check_unit
 
 TARGETS = "n_step", "lambda", "search", "mixed", "return", None
 MAX_POSITIONS = 2**28  # in one batch
@@ -139,7 +138,7 @@ class EpisodeMemory(LazyEpisodes):
     ) -> TransitionBatch:
         """Draw n-step transitions, with replacement, in proportion to priority ** alpha."""
         storage, n_step = self._storage, _count("n_step", n_step)
-        discount, n_stack = check_unit(_OWNER, "discount", discount, -1), _count("n_stack", n_stack)
+        discount, n_stack = check_float(_OWNER, "discount", discount, -1, 1), _count("n_stack", n_stack)
         drawn = self._draw(batch_size, 1, n_step, n_stack, alpha, beta)
         rows = drawn.rows
         ns = np.array(min(n_step, storage.used)).repeat(len(rows))
@@ -193,9 +192,12 @@ class EpisodeMemory(LazyEpisodes):
         if target not in TARGETS:
             check_choice(_OWNER, "target", target, TARGETS)
         storage, n_step, width = self._storage, _count("n_step", n_step), _count("unroll", unroll, 0) + 1
-        discount, n_stack = check_unit(_OWNER, "discount", discount, -1), _count("n_stack", n_stack)
-        lam, fresh_steps = check_unit(_OWNER, "lam", lam), _count("fresh_steps", fresh_steps, 0)
-        bootstrap, shorten_by_age = _flag("bootstrap", bootstrap), _flag("shorten_by_age", shorten_by_age)
+        discount, n_stack = check_float(_OWNER, "discount", discount, -1, 1), _count("n_stack", n_stack)
+        lam, fresh_steps = check_float(_OWNER, "lam", lam, 0, 1), _count("fresh_steps", fresh_steps, 0)
+        bootstrap, shorten_by_age = (
+            check_bool(_OWNER, "bootstrap", bootstrap),
+            check_bool(_OWNER, "shorten_by_age", shorten_by_age),
+        )
         looks_ahead = bootstrap or target in ("n_step", "lambda", "mixed")
         ahead = UNLIMITED if target == "return" else width - 1 + n_step * looks_ahead
         drawn = self._draw(batch_size, width, ahead, n_stack, alpha, beta)
@@ -309,7 +311,7 @@ class EpisodeMemory(LazyEpisodes):
             raise ValueError(
                 f"a batch holds at most {MAX_POSITIONS:,} observations, not {size * width * n_stack:,}"
             )
-        alpha, beta = check_unit(_OWNER, "alpha", alpha), check_unit(_OWNER, "beta", beta)
+        alpha, beta = check_float(_OWNER, "alpha", alpha, 0, 1), check_float(_OWNER, "beta", beta, 0, 1)
         return draw(self._storage, self._stream, size, ahead, n_stack - 1, alpha, beta)
 
     def _check_process(self) -> None:
@@ -327,14 +329,7 @@ def _limit(name: str, value: float | None) -> int:
 
 
 def _count(name: str, value: int, low: int = 1) -> int:
-    """Check an integer. The usual case skips `check_int`, which would be felt in a small batch."""
-    return (
-        value if type(value) is int and low <= value <= 2**40 else check_int(_OWNER, name, value, low, 2**40)
-    )
-
-
-def _flag(name: str, value: bool) -> bool:
-    return value if type(value) is bool else check_bool(_OWNER, name, value)
+    return check_int(_OWNER, name, value, low, 2**40)
 
 
 def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:

@@ -16,7 +16,7 @@ from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.extras import import_extra
 from gym_wrappers_plus.core.streams import check_seed
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, find_layer
-from gym_wrappers_plus.envs.recipes import make_vector
+from gym_wrappers_plus.envs.lookup import make_vector
 
 import_extra("stable_baselines3", "sb3")
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_wrappers_plus.core.checks import check_int
+from gym_wrappers_plus.core.checks import check_float, check_int
 from gym_wrappers_plus.targets.scans import trace_errors, window_sums
-from gym_wrappers_plus.targets.steps import Floats, Steps, check_steps, check_unit
+from gym_wrappers_plus.targets.steps import Floats, Steps, check_steps
 
 
 def gae(
@@ -63,7 +63,7 @@ def lambda_returns(
 
 
 def _advantages(owner: str, steps: Steps, lam: float, horizon: int | None) -> Floats:
-    lam = check_unit(owner, "lam", lam)
+    lam = check_float(owner, "lam", lam, 0, 1)
     rewards, values, next_values = steps.numbers
     if horizon is None or check_int(owner, "horizon", horizon, 1) >= len(rewards):
         out = np.empty(rewards.shape, rewards.dtype)

@@ -59,7 +59,7 @@ def check_steps(
     if isinstance(discount, np.ndarray | list | tuple) or hasattr(discount, "__array__"):
         number, discounts = _check_discounts(owner, np.asarray(discount), shape, grid)
     else:
-        number, discounts = check_unit(owner, "discount", discount, -1), None
+        number, discounts = check_float(owner, "discount", discount, -1, 1), None
     return Steps(
         [np.ascontiguousarray(array, dtype).reshape(grid) for array in arrays],
         _check_flags(owner, "terminated", terminated, shape).reshape(grid),
@@ -68,11 +68,6 @@ def check_steps(
         discounts,
         shape,
     )
-
-
-def check_unit(owner: str, name: str, value: object, low: int = 0) -> float:
-    """Return a number in [low, 1]. The usual case skips `check_float`, which costs as much as a short rollout."""
-    return value if type(value) is float and low <= value <= 1 else check_float(owner, name, value, low, 1)
 
 
 def _check_like_rewards(owner: str, name: str, array: NDArray[Any], shape: tuple[int, ...]) -> None:
