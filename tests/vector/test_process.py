@@ -214,7 +214,7 @@ ProcessVectorEnv([Scripted] * 2, n_workers=2, context="spawn")
 
 
 STUCK = """
-import os, time
+import os, signal, time
 import gymnasium as gym
 from gym_wrappers_plus.vector.process import ProcessVectorEnv
 
@@ -226,6 +226,7 @@ class Stuck(gym.Env):
         return 0, {{}}
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
     envs = ProcessVectorEnv([Stuck] * 3, n_workers=3, context="{context}")
     envs.reset()
     time.sleep(600)

@@ -9,7 +9,7 @@ from gymnasium import wrappers
 
 from gym_wrappers_plus.core.layers import layers
 from gym_wrappers_plus.core.learned import Learner
-from gym_wrappers_plus.core.rewind.ale import Emulator
+from gym_wrappers_plus.core.rewind.ale import StockEmulator
 from gym_wrappers_plus.core.rewind.cloner import Cloner
 from gym_wrappers_plus.core.rewind.generators import AnyGenerator, redraw
 from gym_wrappers_plus.core.rewind.kinds import comes_from
@@ -164,7 +164,7 @@ def _simulators(base: Any) -> tuple[list[Part], list[Any]]:
     if hasattr(type(base), "get_layer_state") or _has_own_state(base):
         return [], []
     if comes_from(type(base), "ale_py.env"):
-        emulator = Emulator(base)
+        emulator = StockEmulator(base)
         return [emulator], emulator.landmarks
     if comes_from(type(base), "shimmy.dm_control_compatibility"):
         simulation = Simulation(base, base.physics.model.ptr, base.physics.data.ptr)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.actions import check_action
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.checks import check_bool, check_choice, check_float, check_int
+from gym_wrappers_plus.core.rewind.timeline import Moment, Timeline
 from gym_wrappers_plus.core.streams import check_seed
 from gym_wrappers_plus.envs.atari.grey_screen import GreyScreen
 from gym_wrappers_plus.envs.atari.roms import find_game, rom_path
-from gym_wrappers_plus.envs.atari.timeline import Moment, Timeline
 
 Bytes: TypeAlias = NDArray[np.uint8]
 AtariStep: TypeAlias = tuple[Bytes, float, bool, bool, Infos]
@@ -71,7 +71,8 @@ class Emulator(gym.Env[Bytes, int]):
         self.ale = ale_py.ALEInterface()
         self.ale.setFloat("repeat_action_probability", 0.0)  # ALE's state leaves out its sticky action
         self.ale.setInt("max_num_frames_per_episode", self._max_frames)
-        self.ale.loadROM(rom_path(self.game))
+        rom = rom_path(self.game)
+        self.ale.loadROM(rom)
         if self._mode is not None:
             self.ale.setMode(self._check_variant("mode", self._mode, self.ale.getAvailableModes()))
         if self._difficulty is not None:
@@ -80,7 +81,7 @@ class Emulator(gym.Env[Bytes, int]):
         readers = {"rgb": self.ale.getScreenRGB, "grayscale": GreyScreen(self.ale), "ram": self.ale.getRAM}
         self._observe: Any = readers[self.obs_type]
         shows_screens = self.obs_type != "ram" or self.render_mode is not None
-        self._timeline = Timeline(self.ale, self.game, shows_screens)
+        self._timeline = Timeline(self.ale, rom.stem, shows_screens)
 
     def _check_variant(self, name: str, value: int, available: list[int]) -> int:
         return check_choice(self.game, name, check_int(self.game, name, value), available)

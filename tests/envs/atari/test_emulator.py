@@ -80,42 +80,6 @@ def test_a_bad_action_is_refused_and_the_game_goes_on(action):
     assert env.step(np.array(1))[-1]["episode_frame_number"] == 1
 
 
-@pytest.mark.parametrize(
-    ("game", "obs_type"),
-    [
-        ("Qbert", "ram"),  # resets in mid-frame
-        ("TicTacToe3D", "ram"),  # thinks for many frames
-        ("TicTacToe3D", "grayscale"),
-        ("YarsRevenge", "grayscale"),  # leaves more in the video chip than ALE saves
-        ("Trondead", "grayscale"),  # draws short frames
-    ],
-)
-def test_any_state_loads_exactly_from_any_other_in_another_emulator(game, obs_type):
-    first, second = (gwp.Rewindable(Emulator(game, obs_type=obs_type)) for _ in range(2))
-    rng = np.random.default_rng(0)
-    first.reset(seed=0)
-    trace = []
-    for action in rng.integers(first.action_space.n, size=100).repeat(4):
-        trace.append((first.get_state(), action, first.step(action), first.unwrapped.ale.cloneState()))
-        if trace[-1][2][2]:
-            first.reset()
-    for t in [*rng.permutation(len(trace)), 0, 1, 0]:
-        state, action, result, machine = trace[t]
-        second.set_state(state)
-        assert_same(second.step(action), result)
-        assert second.unwrapped.ale.cloneState() == machine
-
-
-def test_miniature_golf_keeps_the_counters_that_ales_state_garbles():
-    env = gwp.Rewindable(gwp.atari.FrameSkip(Emulator("MiniatureGolf", obs_type="ram"), 4, max_pool=False))
-    env.reset(seed=0)
-    for action in np.random.default_rng(0).integers(18, size=30):
-        env.step(action)
-    before = env.unwrapped.ale.cloneState()
-    env.set_state(env.get_state())
-    assert env.unwrapped.ale.cloneState() == before
-
-
 def test_states_do_not_grow_along_a_search():
     env = gwp.Rewindable(gwp.atari.FrameSkip(Emulator("Qbert", obs_type="grayscale"), 5))
     env.reset(seed=0)

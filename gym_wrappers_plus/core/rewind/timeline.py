@@ -4,13 +4,20 @@ They lack the two screen buffers, which show through wherever a frame is drawn s
 unfinished, as when Qbert starts or a board game thinks. Replaying from a slightly earlier state rebuilds both.
 """
 
+from __future__ import annotations
+
 import math
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from ale_py import Action, ALEInterface, ALEState
+if TYPE_CHECKING:
+    from ale_py import Action, ALEInterface, ALEState
 
-Event: TypeAlias = Action | None  # a frame under that action, or a reset
-Marks: TypeAlias = tuple[tuple[ALEState, tuple[Event, ...]], ...]
+# A frame under an action, with or without a paddle strength, or None for a reset.
+Event: TypeAlias = "Action | tuple[Action, float] | None"
+Marks: TypeAlias = "tuple[tuple[ALEState, tuple[Event, ...]], ...]"
+
+# ALE saves this game's counters as bools, and pays about -1e9 after loading them.
+UNSAVED_ROM = "miniature_golf"
 
 _LEAD_IN = 4  # frames replayed to rebuild the screens
 _RARE_MARKS = 256  # frames between marks, when they are unlikely to be needed
@@ -28,29 +35,33 @@ class Moment(NamedTuple):
 class Timeline:
     """The recent past of an emulator: a few marked states, each with the events that followed it."""
 
-    def __init__(self, ale: ALEInterface, game: str, shows_screens: bool) -> None:
+    def __init__(self, ale: ALEInterface, rom: str, shows_screens: bool) -> None:
         self._ale = ale
         # In Yars' Revenge, what the last frame left in the video chip decides collisions, and so reaches the RAM.
-        self._needs_screens = shows_screens or game == "YarsRevenge"
-        # ALE saves Miniature Golf's counters as bools, and pays about -1e9 after loading them.
-        self._replays_whole_game = game == "MiniatureGolf"
+        self._needs_screens = shows_screens or rom == "yars_revenge"
+        self._replays_whole_game = rom == UNSAVED_ROM
         self._power_on = ale.cloneState()
         self._mark_every = math.inf if self._replays_whole_game else _RARE_MARKS
         self._marks: list[tuple[ALEState, list[Event]]] = [(self._power_on, [None])]
         self._known_finished = False
-        self._marks_to_wait = (
-            0  # unfinished frames rebuild no screen, so the past before them is kept a while
-        )
+        # Unfinished frames rebuild no screen, so the past before them is kept a while.
+        self._marks_to_wait = 0
 
     def expect_rewinds(self) -> None:
-        """Mark every step from now on if restoring has to replay, so that it replays little."""
+        """Mark often from now on if restoring has to replay, so that it replays little."""
         if self._needs_screens and not self._replays_whole_game:
-            self._mark_every = 1
+            self._mark_every = _LEAD_IN
 
     def reset(self, from_power_on: bool) -> None:
         """Start a new game. Some games remember earlier ones, unless they start from power-on."""
         start = self._power_on if from_power_on else self._ale.cloneState()
         self.restore(Moment(((start, (None,)),)))
+
+    def take_over(self, state: ALEState) -> None:
+        """Go on from a state whose past is unknown. One that is only exact straight after a reset gets that reset."""
+        needs_reset = self._replays_whole_game or not _is_finished(state)
+        events = (None,) if needs_reset and state.getEpisodeFrameNumber() == 0 else ()
+        self.restore(Moment(((state, events),)))
 
     def open_log(self) -> list[Event]:
         """Return the list to which the caller appends the action of each frame that it is about to play."""
@@ -85,6 +96,8 @@ class Timeline:
             for event in log:
                 if event is None:
                     ale.reset_game()
+                elif isinstance(event, tuple):
+                    ale.act(*event)
                 else:
                     ale.act(event)
         if end is not None:
@@ -106,7 +119,7 @@ class Timeline:
             return
         self._ale.reset_game()  # a board game may think for hours
         while not (_is_finished(self._ale.cloneState()) or self._ale.game_over()):
-            self._ale.act(Action.NOOP)
+            self._ale.act(0)
 
     def _forget(self) -> None:
         while self._marks_to_wait <= 0 and sum(len(log) for _, log in self._marks[1:]) >= _LEAD_IN:
