@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus import targets
-from gym_wrappers_plus.core.checks import check_bool, check_int
+from gym_wrappers_plus.core.checks import check_bool, check_float, check_int
 from gym_wrappers_plus.experience.trees import Columns, as_numbers, flatten, label, map_leaves, same
 from gym_wrappers_plus.targets.steps import Floats
 
@@ -256,7 +256,7 @@ class Episode:
             return discount
         given = np.asarray(discount)
         if not given.ndim:
-            check_unit("Episode", "discount", given.item(), -1)
+            check_float("Episode", "discount", given.item(), -1, 1)
         elif given.shape != self.rewards.shape:
             raise ValueError(f"Episode needs one discount or {len(self)}, got shape {given.shape}")
         signed: NDArray[np.float64] = np.where(self.turn_changes(), -1.0, 1.0) * given

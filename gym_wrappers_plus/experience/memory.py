@@ -194,10 +194,8 @@ class EpisodeMemory(LazyEpisodes):
         storage, n_step, width = self._storage, _count("n_step", n_step), _count("unroll", unroll, 0) + 1
         discount, n_stack = check_float(_OWNER, "discount", discount, -1, 1), _count("n_stack", n_stack)
         lam, fresh_steps = check_float(_OWNER, "lam", lam, 0, 1), _count("fresh_steps", fresh_steps, 0)
-        bootstrap, shorten_by_age = (
-            check_bool(_OWNER, "bootstrap", bootstrap),
-            check_bool(_OWNER, "shorten_by_age", shorten_by_age),
-        )
+        bootstrap = check_bool(_OWNER, "bootstrap", bootstrap)
+        shorten_by_age = check_bool(_OWNER, "shorten_by_age", shorten_by_age)
         looks_ahead = bootstrap or target in ("n_step", "lambda", "mixed")
         ahead = UNLIMITED if target == "return" else width - 1 + n_step * looks_ahead
         drawn = self._draw(batch_size, width, ahead, n_stack, alpha, beta)

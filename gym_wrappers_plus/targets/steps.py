@@ -91,7 +91,7 @@ def _check_discounts(
     owner: str, discounts: NDArray[Any], shape: tuple[int, ...], grid: tuple[int, ...]
 ) -> tuple[float, NDArray[np.float64] | None]:
     if not discounts.ndim:
-        return check_unit(owner, "discount", discounts.item(), -1), None
+        return check_float(owner, "discount", discounts.item(), -1, 1), None
     _check_like_rewards(owner, "discount", discounts, shape)
     outside = discounts[~((discounts >= -1) & (discounts <= 1))]
     if outside.size:
