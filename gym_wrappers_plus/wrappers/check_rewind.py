@@ -78,8 +78,8 @@ class _Player:
                 if path not in self._wall_clocks:
                     raise AssertionError(
                         f"{self._env.env} does not replay: {when}, {path} is {after!r} where it was {before!r}. "
-                        "Some state lies outside the layers' attributes: look for a global random generator, a "
-                        "space's sample(), a class attribute, a closure, or a get_state that leaves something out."
+                        "Some state lies outside the layers' attributes: look for a global random generator, the "
+                        "action space's sample(), a class attribute, a closure, or an incomplete get_state."
                     )
 
     def _choose(self) -> Any:

@@ -16,9 +16,8 @@ from gym_wrappers_plus.core.rewind.stack import Stack
 
 _positions = itertools.count(secrets.randbits(62))  # a random start, since states cross processes
 
-_Moment = tuple[
-    int, Any, Infos
-]  # a position, and private copies of the observation and info that came with it
+# A position, and private copies of the observation and info that came with it.
+_Moment = tuple[int, Any, Infos]
 
 
 class State:

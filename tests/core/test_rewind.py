@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import enum
+import functools
 import logging
 import random
 import types
@@ -349,3 +350,87 @@ def test_what_has_hidden_state_is_refused_unless_declared(value):
     with env.search():
         expected = play(env, 3)
     assert_same(play(env, 3), expected)
+
+
+class Draws(Custom):
+    def __init__(self, make_draw):
+        self.draw = make_draw()
+
+    def step(self, action):
+        return 0, self.draw(), False, False, {}
+
+
+class SamplesSpaces(Custom):
+    def __init__(self):
+        self.observation_space = gym.spaces.Discrete(1000, seed=0)
+        self.goals = gym.spaces.Dict({"x": gym.spaces.Box(0, 1, ())}, seed=0)
+
+    def step(self, action):
+        return self.observation_space.sample(), float(self.goals.sample()["x"]), False, False, {}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Draws(lambda: np.random.default_rng(0).normal),
+        lambda: Draws(lambda: random.Random(0).random),
+        lambda: Draws(lambda: functools.partial(np.random.default_rng(0).normal, 1, scale=2)),
+        lambda: Draws(lambda: functools.partial(random.Random.random, random.Random(0))),
+        SamplesSpaces,
+    ],
+)
+def test_a_generator_behind_a_function_or_in_a_space_is_rewound_and_redrawn(make):
+    assert_replays(make)
+    env = gwp.Rewindable(make())
+    env.reset(seed=0)
+    root, rewards = env.get_state(), []
+    for seed in (1, 2, 1):
+        env.set_state(root, seed=seed)
+        rewards.append(env.step(0)[1])
+    assert rewards[0] == rewards[2] != rewards[1]
+
+
+@pytest.mark.parametrize("draw", [np.random.random, random.random])
+def test_a_global_generator_is_not_rewound(draw):
+    with pytest.raises(AssertionError, match="global random generator"):
+        gwp.check_rewind(Draws(lambda: draw))
+
+
+def test_the_action_space_is_not_rewound():
+    env = gwp.Rewindable(SamplesSpaces())
+    env.reset(seed=0)
+    playouts = []
+    for _ in range(2):
+        with env.search():
+            playouts.append([env.action_space.sample() for _ in range(40)])
+    assert playouts[0] != playouts[1]
+
+
+@pytest.mark.parametrize("pick", [set.pop, lambda cells: list(cells)[len(cells) // 2]])
+def test_the_order_of_a_set_replays(pick):
+    class FreeCells(Custom):
+        def set_up(self):
+            self.free = {(x, y) for x in range(30) for y in range(30)}
+
+        def move(self, action):
+            self.free.discard(cell := pick(self.free))
+            self.free -= {(cell[0], action)}
+            return cell[0] * 30 + cell[1]
+
+    gwp.check_rewind(FreeCells())
+
+
+def test_what_a_subclass_adds_to_a_layer_with_hooks_is_rewound():
+    class Bonus(gwp.PomdpStack):
+        def __init__(self, env):
+            super().__init__(env)
+            self.actions = []
+
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            self.actions.append(action)
+            self.streak = getattr(self, "streak", 0) * action + 1
+            return observation, reward + len(self.actions) + self.streak, *rest
+
+    for lead_in in (0, 7):
+        assert_replays(lambda: Bonus(gym.make("CartPole-v1")), lead_in=lead_in)

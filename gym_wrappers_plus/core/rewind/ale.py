@@ -18,6 +18,8 @@ class RewindableALE:
     The emulator's own stickiness is turned off and done here, with the same draws, so a seed gives the same game.
     """
 
+    held: tuple[Any, float]
+
     def __init__(self, ale: Any, rom: str, shows_screens: bool) -> None:
         self.interface = ale
         self.stickiness: float = ale.getFloat(_STICKINESS)
@@ -52,7 +54,7 @@ class RewindableALE:
         return self.stickiness if key == _STICKINESS else self.interface.getFloat(key)
 
     def _power_on(self) -> None:
-        self.held: tuple[Any, float] = _NOOP
+        self.held = _NOOP
         self.timeline = Timeline(self.interface, self._rom, self._shows_screens)
         self.timeline.expect_rewinds()
         twister: Any = np.random.RandomState(self.interface.getInt("random_seed") % 2**32).get_state()

@@ -8,6 +8,7 @@ copied, since the caller may hold the old ones as observations.
 import collections
 import contextlib
 import copy
+import functools
 import random
 import types
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.rewind import kinds
-from gym_wrappers_plus.core.rewind.generators import AnyGenerator, SavedGenerator
+from gym_wrappers_plus.core.rewind.generators import AnyGenerator, SavedGenerator, draws_privately
 from gym_wrappers_plus.core.rewind.kinds import ATOMS
 
 
@@ -88,6 +89,10 @@ class _Method(NamedTuple):
     name: str
 
 
+class _Partial(NamedTuple):
+    pieces: Any
+
+
 class _Device(NamedTuple):
     device: Any
 
@@ -145,7 +150,10 @@ def _restore_view(cloner: Cloner, view: _View) -> NDArray[Any]:
 def _container(cloner: Cloner, container: Any) -> _Container:
     """Save a list, deque, set or dict, of any subclass."""
     saved = cloner.seen[id(container)] = _Container(container)
-    saved.items = cloner.clone_all([*container])
+    items = [*container]
+    saved.items = cloner.clone_all(items)
+    if isinstance(container, set):
+        _refill_set(container, items)
     if isinstance(container, dict):
         saved.values = cloner.clone_all([*container.values()])
     if saved.kind is collections.deque:
@@ -170,12 +178,20 @@ def _restore_container(cloner: Cloner, saved: _Container) -> Any:
         for key, value in zip(items, cloner.clone_all(saved.values), strict=True):
             container[key] = value
     elif isinstance(container, set):
-        container.update(items)
+        _refill_set(container, items)
     else:
         container.extend(items)
     if saved.fields:
         vars(container).update(_clone_fields(cloner, saved.fields))
     return container
+
+
+def _refill_set(container: set[Any], items: list[Any]) -> None:
+    """A set's order depends on its past, which cannot be copied. So saving and restoring both give it the same past."""
+    container.clear()
+    container.add(0)
+    container.pop()  # `clear` alone remembers where the last `pop` stopped
+    container.update(items)
 
 
 def _clone_fields(cloner: Cloner, fields: dict[str, Any]) -> dict[str, Any]:
@@ -231,12 +247,25 @@ def _method(cloner: Cloner, method: Any) -> Any:
     return _Method(cloner.clone(owner), method.__name__)
 
 
+def _partial(cloner: Cloner, partial: functools.partial[Any]) -> Any:
+    if not draws_privately(partial):
+        return partial
+    return _Partial(cloner.clone_all((partial.func, partial.args, partial.keywords)))
+
+
+def _restore_partial(cloner: Cloner, saved: _Partial) -> Any:
+    function, arguments, keywords = cloner.clone_all(saved.pieces)
+    return functools.partial(function, *arguments, **keywords)
+
+
 _Rule = Callable[[Cloner, Any], Any]
 _BARE = (list, dict, set, collections.deque)
 _RULES: dict[type, _Rule] = {
     np.ndarray: _array,
     types.MethodType: _method,
     types.BuiltinMethodType: _method,
+    functools.partial: _partial,
+    _Partial: _restore_partial,
     SavedGenerator: lambda cloner, saved: saved.restore(cloner.in_place),
     _View: _restore_view,
     _Object: _restore_object,

@@ -1,7 +1,9 @@
 """Reading, writing and redrawing the three kinds of random generator that envs use."""
 
+import functools
 import hashlib
 import random
+import types
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -50,6 +52,17 @@ class SavedGenerator:
 
 
 _ANY_SEED = np.random.SeedSequence(0)
+_GLOBAL_GENERATORS = (random._inst, np.random.mtrand._rand)
+
+
+def draws_privately(function: Any) -> bool:
+    """Tell a generator's method, or a partial of one or with one. The global generators are no env's to rewind."""
+    if type(function) is functools.partial:
+        arguments = (*function.args, *function.keywords.values())
+        return draws_privately(function.func) or any(isinstance(each, AnyGenerator) for each in arguments)
+    if not isinstance(function, types.MethodType | types.BuiltinMethodType):
+        return False
+    return isinstance(function.__self__, AnyGenerator) and function.__self__ not in _GLOBAL_GENERATORS
 
 
 def find_generators(value: Any, seen: set[int]) -> Iterator[AnyGenerator]:

@@ -42,9 +42,8 @@ class Simulation(Part):
             for name, value in zip(self._options, parameters[1], strict=True):
                 setattr(self._model.opt, name, value)
         self._data_block.write(data)
-        sys.modules["mujoco"].mj_forward(
-            self._model, self._data
-        )  # finds the contacts, which have no fixed array
+        # This finds the contacts, which have no fixed array.
+        sys.modules["mujoco"].mj_forward(self._model, self._data)
         self._data_block.write(data)
 
     def _read_parameters(self) -> tuple[bytes, list[float]]:

@@ -9,7 +9,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from gym_wrappers_plus.core.rewind import kinds
 from gym_wrappers_plus.core.rewind.cloner import Cloner, NotPlainDataError
-from gym_wrappers_plus.core.rewind.generators import SavedGenerator, find_generators, redraw
+from gym_wrappers_plus.core.rewind.generators import SavedGenerator, draws_privately, find_generators, redraw
 from gym_wrappers_plus.core.rewind.kinds import ATOMS
 from gym_wrappers_plus.core.streams import stream_seed
 
@@ -58,17 +58,20 @@ class Attributes(Part):
     """A layer whose state is its attributes.
 
     They are sorted once into those to leave out, those to clone and the immutable rest. Each capture checks that
-    the sorting still holds, since any attribute may change its type, appear or vanish.
+    the sorting still holds, since any attribute may change its type, appear or vanish. Those in `constant` are
+    kept by reference, and those in `covered` are left to another part.
     """
 
-    def __init__(self, layer: Any, cloner: Cloner, constant: Collection[str]) -> None:
+    def __init__(
+        self, layer: Any, cloner: Cloner, constant: Collection[str] = (), covered: Collection[str] = ()
+    ) -> None:
         super().__init__(layer)
         kind: type = type(layer)
         if kinds.slots(kind):
             raise refusal(layer, "it has __slots__; give it get_layer_state and set_layer_state")
         self._attributes: dict[str, Any] = vars(layer)
         self._cloner = cloner
-        self._ignored = _NEVER_STATE.union(getattr(kind, "not_state", ()))
+        self._ignored = _NEVER_STATE.union(getattr(kind, "not_state", ()), covered)
         if isinstance(layer, gym.Wrapper):  # under a base env, an `env` is data like any other
             self._ignored |= {"env"}
         self._constant = constant
@@ -155,7 +158,7 @@ class Attributes(Part):
             return bool(value) and all(
                 map(self._is_stateless, value.values() if type(value) is dict else value)
             )
-        if not kinds.is_stateless(value):
+        if not kinds.is_stateless(value) or draws_privately(value):
             return False
         # A method of the layer, or of one of its attributes, has to follow its owner, so it counts as state.
         owner = getattr(value, "__self__", None)

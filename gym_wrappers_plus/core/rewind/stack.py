@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from collections.abc import Iterable
 from typing import Any, get_args
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from gymnasium import wrappers
 from gym_wrappers_plus.core.layers import layers
 from gym_wrappers_plus.core.learned import Learner
 from gym_wrappers_plus.core.rewind.ale import StockEmulator
+from gym_wrappers_plus.core.rewind.bytecode import assigned_attributes, reads_attribute
 from gym_wrappers_plus.core.rewind.cloner import Cloner
 from gym_wrappers_plus.core.rewind.generators import AnyGenerator, redraw
 from gym_wrappers_plus.core.rewind.kinds import comes_from
@@ -24,6 +26,7 @@ from gym_wrappers_plus.core.rewind.parts import (
     refusal,
 )
 from gym_wrappers_plus.core.rewind.signature import describe_build
+from gym_wrappers_plus.core.rewind.spaces import SpaceStreams
 from gym_wrappers_plus.core.streams import stream_seed
 
 _STOCK = ("gymnasium.", "gym_wrappers_plus.")
@@ -45,6 +48,11 @@ class Stack:
         simulators, landmarks = _simulators(self._layers[-1])
         self._cloner = Cloner([*self._layers, *landmarks])
         self._parts = [part for layer in self._layers for part in self._parts_of(layer)] + simulators
+        self._parts += [
+            SpaceStreams(layer)
+            for layer in self._layers
+            if reads_attribute(_users_classes(type(layer).__mro__), "sample")
+        ]
         self._reseeders: list[Any] = [
             each for each in (*self._layers, *self._parts) if hasattr(type(each), "reseed_layer")
         ]
@@ -87,7 +95,7 @@ class Stack:
         kind = type(layer)
         learned: list[Part] = [LearnedHooks(layer)] if hasattr(kind, "get_learned_state") else []
         if hasattr(kind, "get_layer_state"):
-            return [Hooks(layer), *learned]
+            return [Hooks(layer), *self._added_by_subclasses(layer), *learned]
         if _has_own_state(layer):
             return [OwnState(layer), *learned, *_below(layer)]
         if kind in _ONE_ATTRIBUTE:
@@ -100,6 +108,16 @@ class Stack:
             ["P"] if is_stock and comes_from(kind, "gymnasium.envs.toy_text") and "P" in vars(layer) else []
         )
         return [Attributes(layer, self._cloner, constant), *learned]
+
+    def _added_by_subclasses(self, layer: Any) -> list[Part]:
+        """Cover the attributes that inherited hooks cannot know of."""
+        classes = type(layer).__mro__
+        hooked = next(kind for kind in classes if "get_layer_state" in vars(kind))
+        added = assigned_attributes(_users_classes(kind for kind in classes if kind not in hooked.__mro__))
+        if not added:
+            return []
+        inherited = assigned_attributes(hooked.__mro__)
+        return [Attributes(layer, self._cloner, covered=inherited | (vars(layer).keys() - added))]
 
     def _try_capture(self) -> None:
         for part in self._parts:
@@ -138,6 +156,10 @@ class _Below(Part):
         if self.layer.env is not self._env:
             self._env, self._stack = self.layer.env, Stack(self.layer.env)
         return self._stack
+
+
+def _users_classes(classes: Iterable[type]) -> list[type]:
+    return [kind for kind in classes if not kind.__module__.startswith(_STOCK)]
 
 
 def _below(layer: Any) -> list[Part]:
