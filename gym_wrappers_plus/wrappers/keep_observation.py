@@ -14,15 +14,17 @@ from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, Vecto
 from gym_wrappers_plus.wrappers.corruptor import box_of
 
 
-def _select(space: Box, indices: ArrayLike) -> tuple[NDArray[np.intp], Box]:
+def _select(space: Box, indices: ArrayLike | slice) -> tuple[NDArray[np.intp], Box]:
     """Check the indices. Return them, and the space of what they keep."""
-    chosen = np.atleast_1d(indices)
     length = space.shape[0] if space.shape else 0
+    chosen = np.arange(length)[indices] if isinstance(indices, slice) else np.atleast_1d(indices)
+    if chosen.dtype == np.bool_ and chosen.shape == (length,):
+        chosen = chosen.nonzero()[0]
     is_list = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
     if not (is_list and -length <= int(chosen.min()) and int(chosen.max()) < length):
         raise ValueError(
             f"KeepObservation needs indices to be one or more integers that index the first axis of {space.shape}, "
-            f"got {indices!r}"
+            f"or a slice or mask of that axis, got {indices!r}"
         )
     return chosen.astype(np.intp), Box(space.low[chosen], space.high[chosen], dtype=space.low.dtype.type)
 
@@ -34,7 +36,7 @@ class KeepObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorAr
     Box(-8.0, 8.0, (1,), float32)
     """
 
-    def __init__(self, env: gym.Env[Any, Any], indices: ArrayLike) -> None:
+    def __init__(self, env: gym.Env[Any, Any], indices: ArrayLike | slice) -> None:
         self._indices, space = _select(box_of("KeepObservation", env), indices)
         RecordConstructorArgs.__init__(self, indices=self._indices.tolist())
         gym.ObservationWrapper.__init__(self, env)
@@ -48,7 +50,7 @@ class KeepObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorAr
 class VectorKeepObservation(VectorLayer):
     """`KeepObservation` for a vector env."""
 
-    def __init__(self, env: AnyVectorEnv, indices: ArrayLike) -> None:
+    def __init__(self, env: AnyVectorEnv, indices: ArrayLike | slice) -> None:
         self._indices, space = _select(box_of("KeepObservation", env), indices)
         super().__init__(env)
         self.single_observation_space = space

@@ -7,7 +7,15 @@ import gym_wrappers_plus as gwp
 
 @pytest.mark.parametrize(
     ("indices", "kept"),
-    [([2, 0], [2, 0]), ((1,), [1]), (range(2), [0, 1]), (np.array([3], np.uint8), [3]), (-1, [3])],
+    [
+        ([2, 0], [2, 0]),
+        ((1,), [1]),
+        (range(2), [0, 1]),
+        (np.array([3], np.uint8), [3]),
+        (-1, [3]),
+        (slice(1, None, 2), [1, 3]),
+        ([True, False, True, False], [0, 2]),
+    ],
 )
 def test_indices_as_people_write_them(indices, kept):
     full = gym.make("CartPole-v1")

@@ -6,14 +6,14 @@ import gymnasium as gym
 
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.score import with_score
-from gym_wrappers_plus.envs.atari.stage import Stage, Step
+from gym_wrappers_plus.envs.atari.stage import Stage, Step, ended_score
 
 
 class EpisodicLife(Stage):
     """Terminate the episode at a lost life. `info["score"]` and `info["game_over"]` follow the whole game.
 
     An unseeded `reset` straight after a lost life goes on with the same game, by one step of action 0. Any other
-    `reset` starts a new game.
+    `reset` starts a new game. So does that one if the step ends the game, whose score is then `info["ended_score"]`.
 
     >>> from gym_wrappers_plus.envs.atari import Emulator
     >>> env = EpisodicLife(Emulator("Breakout", obs_type="ram"))
@@ -32,14 +32,16 @@ class EpisodicLife(Stage):
         self._life_just_lost = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
+        ended: Infos = {}
         if self._life_just_lost and seed is None:
             observation, _, terminated, truncated, info = self.step(0)
             if self._life_just_lost or not (terminated or truncated):
                 self._life_just_lost = False
                 return observation, info
+            ended = ended_score(info)
         observation, info = self.env.reset(seed=seed, options=options)
         self._lives, self._score, self._life_just_lost = info["lives"], 0.0, False
-        return observation, with_score(info, 0.0, False)
+        return observation, with_score(info, 0.0, False) | ended
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)

@@ -13,6 +13,13 @@ Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, Infos]
 MAX_RESTARTS = 100
 
 
+def ended_score(info: Infos) -> Infos:
+    """Return what a reset adds to its info if the step with `info`, which the caller never sees, ended a game."""
+    if "ended_score" in info:  # of several games, the first is the one that the agent played
+        return {"ended_score": info["ended_score"]}
+    return {"ended_score": info["score"]} if info.get("game_over") else {}
+
+
 class Stage(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """A wrapper for our `Emulator` or for ale-py's env. `arguments` are recorded for the env's spec."""
 
@@ -35,11 +42,13 @@ class Stage(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self, opening: Callable[[], Step], seed: int | None, options: dict[str, Any] | None
     ) -> tuple[Any, Infos]:
         """Reset and play the opening moves. An episode that ends during them is started again."""
+        ended: Infos = {}
         for attempt in range(MAX_RESTARTS):
             _, reset_info = self.env.reset(seed=None if attempt else seed, options=options)
             observation, _, terminated, truncated, info = opening()
             if not (terminated or truncated):
-                return observation, reset_info | info
+                return observation, reset_info | info | ended
+            ended = ended or ended_score(reset_info | info)
         raise RuntimeError(
             f"{type(self).__name__} saw {MAX_RESTARTS} episodes in a row end during reset: is their limit too short?"
         )

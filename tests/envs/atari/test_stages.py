@@ -104,6 +104,8 @@ def test_a_game_that_ends_between_lives_is_started_again(last):
     env = after_a_lost_life(Console([last], deaths=[3]), atari.FireReset)
     observation, info = env.reset()
     assert (observation[:2].tolist(), info["score"]) == ([1, 1], 5)
+    assert info["ended_score"] == 5 * last
+    assert "ended_score" not in env.reset()[1]
 
 
 @pytest.mark.parametrize("second", [4, 5], ids=["no-op", "FIRE"])
