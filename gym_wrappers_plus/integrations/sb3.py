@@ -88,10 +88,11 @@ class VecEnvAdapter(VecEnv):
                     infos["final_obs"][i] if is_same_step else _row(observations, i)
                 )
                 info["TimeLimit.truncated"] = bool(truncated[i] and not terminated[i])
-                self._report_game(i, info, bool(truncated[i]))
                 self.reset_infos[i], each[i] = each[i], info  # under SAME_STEP, it came from the reset
             if not is_same_step:
                 observations = self._restart(observations, dones)
+            for i in ended.tolist():
+                self._report_game(i, each[i], bool(truncated[i]))
         for info in each:
             info.setdefault("TimeLimit.truncated", False)
         return observations, rewards.astype(np.float32), dones, each
@@ -111,8 +112,10 @@ class VecEnvAdapter(VecEnv):
     def _report_game(self, i: int, info: Infos, truncated: bool) -> None:
         """Write `info["episode"]` as `Monitor` does, but not when only a life was lost."""
         info.pop("episode", None)
+        score = self.reset_infos[i].get("ended_score")  # an Atari game may end between two lives
         if truncated or info.get("game_over", True):
             score = info["score"] if "game_over" in info else self._returns.item(i)
+        if score is not None:
             length = self._steps - self._game_starts[i]
             info["episode"] = {"r": score, "l": length, "t": time.time() - self._start_time}
             self._returns[i], self._game_starts[i] = 0.0, self._steps
