@@ -8,8 +8,9 @@ from gymnasium.spaces import Box
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+import gym_wrappers_plus as gwp
 from gym_wrappers_plus import atari
-from tests.helpers import Scripted, assert_same
+from tests.helpers import Scripted, assert_same, every_mode, sync
 
 
 class Console(gym.Env):
@@ -106,6 +107,14 @@ def test_a_game_that_ends_between_lives_is_started_again(last):
     assert (observation[:2].tolist(), info["score"]) == ([1, 1], 5)
     assert info["ended_score"] == 5 * last
     assert "ended_score" not in env.reset()[1]
+
+
+@every_mode
+def test_sb3_reports_a_game_that_ends_between_lives(mode):
+    env = gwp.sb3.VecEnvAdapter(sync(lambda: atari.EpisodicLife(Console([4], deaths=[3])), mode, 1))
+    env.reset()
+    games = [env.step(np.ones(1, int))[3][0].get("episode") for _ in range(3)]
+    assert (games[:2], games[2]["r"], games[2]["l"]) == ([None, None], 20, 3)
 
 
 @pytest.mark.parametrize("second", [4, 5], ids=["no-op", "FIRE"])
