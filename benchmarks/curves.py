@@ -42,7 +42,7 @@ FIGURES = {
     ),
     "ppo_pong": Figure("PPO on PomdpRam-Pong-v0", "raw score", {"PPO": "cleanrl_ppo.py --task pong"}, 1),
     "alphazero_cartpole": Figure(
-        "AlphaZero on R2-CartPole-v0", "raw score", {"AlphaZero": "alphazero.py --task cartpole"}
+        "AlphaZero on R2-CartPole-v0", "raw score", {"AlphaZero": "alphazero.py --task cartpole"}, 5
     ),
     "alphazero_packing": Figure(
         "AlphaZero on bin packing",

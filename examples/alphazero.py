@@ -37,13 +37,15 @@ def mlp(*sizes: int) -> nn.Sequential:
 
 
 class CartPoleNet(nn.Module):
+    """Treats a state and its mirror image alike. A lopsided network tends to drive off one end of the track."""
+
     def __init__(self) -> None:
         super().__init__()
         self.body, self.scale = mlp(4, 64, 64, 3), torch.tensor([1.0, 1.0, 10.0, 1.0])
 
     def forward(self, observations: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        outputs = self.body(observations * self.scale)
-        return outputs[:, :2], outputs[:, 2]
+        plain, mirrored = self.body(torch.stack([observations, -observations]) * self.scale)
+        return plain[:, :2] + mirrored[:, :2].flip(1), plain[:, 2] + mirrored[:, 2]
 
 
 class PackingNet(nn.Module):
@@ -74,14 +76,15 @@ class Task:
     simulations: int
     discount: float
     n_step: int
-    capacity: int  # of the score buffer: a short one raises the bar sooner
+    percentile: float  # under a low bar, CartPole can settle for falling just past it
+    capacity: int
     memory_steps: int  # CartPole must remember how it fell; packing must forget old rankings
     test_games: int
 
 
 TASKS = {
-    "cartpole": Task("R2-CartPole-v0", CartPoleNet, 2500, 250, 8, 0.98, 20, 32, 100_000, 100),
-    "packing": Task("R2-BinPacking-v0", PackingNet, 2500, 150, 32, 1.0, 3, 250, 10_000, 200),
+    "cartpole": Task("R2-CartPole-v0", CartPoleNet, 2500, 250, 8, 0.99, 10, 95, 100, 100_000, 100),
+    "packing": Task("R2-BinPacking-v0", PackingNet, 2500, 150, 32, 1.0, 3, 75, 250, 10_000, 200),
 }
 
 
@@ -236,7 +239,7 @@ def main(
         return logits.numpy(), values.numpy()
 
     # One env's warm-up fills the buffer. From then on this loop fills it, so that no search can.
-    first = gym.make(config.env_id, capacity=config.capacity)
+    first = gym.make(config.env_id, percentile=config.percentile, capacity=config.capacity)
     first.reset(seed=seed)
     buffer = first.get_wrapper_attr("buffer")
 

@@ -24,31 +24,38 @@ import gym_wrappers_plus as gwp
 class Snapshot:
     """An opponent. It gets all the games that await its move as one batch, seen from its own side."""
 
-    def __init__(self, model: MaskablePPO) -> None:
-        self.policy = copy.deepcopy(model.policy)
+    def __init__(self, model: MaskablePPO, rng: np.random.Generator) -> None:
+        self.actor = copy.deepcopy(
+            torch.nn.Sequential(model.policy.mlp_extractor.policy_net, model.policy.action_net)
+        )
+        self.rng = rng
 
+    @torch.no_grad()
     def __call__(self, observations: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        return self.policy.predict(observations, action_masks=masks)[0]
+        logits = self.actor(torch.from_numpy(observations)).numpy()
+        # It opens at random, or the two sides would settle into a few lines and forget the rest of the game.
+        logits[observations.sum(axis=1) < 8] = 0
+        return np.where(masks, logits + self.rng.gumbel(size=logits.shape), -np.inf).argmax(axis=1)
 
 
 def main(seed: int = 0, short: bool = False, out: Path = Path("runs/sb3_self_play")) -> None:
     """Train by self-play, and save the model and its win rate against "greedy"."""
     torch.set_num_threads(1)
     started, rng = time.perf_counter(), np.random.default_rng(seed)
-    env = gwp.sb3.make_vec_env("Connect4-v0", 256, seed=seed, opponent="random", first="random")
+    env = gwp.sb3.make_vec_env("R2-Connect4-v0", 256, seed=seed, opponent="random", first="random")
     yardstick = gwp.sb3.make_vec_env("Connect4-v0", 250, seed=seed + 1000, opponent="greedy", first="random")
-    network = {"net_arch": [256, 256], "activation_fn": torch.nn.ReLU}
-    settings = {"n_steps": 16, "batch_size": 1024, "n_epochs": 4, "learning_rate": 1e-3, "ent_coef": 0.03}
+    network = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}
+    settings = {"n_steps": 16, "batch_size": 1024, "n_epochs": 4, "learning_rate": 1e-3, "ent_coef": 0.1}
     model = MaskablePPO("MlpPolicy", env, policy_kwargs=network, seed=seed, **settings)
 
     past, curve = [], []
-    for _ in track(range(10 if short else 150), description="self-play"):
-        model.learn(5 * 4096, reset_num_timesteps=False)
-        scores, _ = evaluate_policy(model, yardstick, n_eval_episodes=1000, return_episode_rewards=True)
-        curve.append((model.num_timesteps, float(np.mean(np.array(scores) > 0))))
-        past.append(Snapshot(model))
-        # Older selves keep it from forgetting how to beat what it used to play.
-        env.env_method("set_opponent", past[rng.integers(max(0, len(past) - 20), len(past))])
+    for swap in track(range(1, 41 if short else 501), description="self-play"):
+        model.learn(4096, reset_num_timesteps=False)
+        past.append(Snapshot(model, rng))
+        env.env_method("set_opponent", past[rng.integers(len(past) // 2, len(past))])
+        if swap % 20 == 0:
+            scores, _ = evaluate_policy(model, yardstick, n_eval_episodes=1000, return_episode_rewards=True)
+            curve.append((model.num_timesteps, float(np.mean(np.array(scores) > 0))))
 
     out.mkdir(parents=True, exist_ok=True)
     model.save(out / "model.zip")
