@@ -29,7 +29,7 @@ FIGURES = {
         "MaskablePPO on R2-Connect4-v0", "share won against greedy", {"MaskablePPO": "sb3_connect4.py"}
     ),
     "self_play": Figure(
-        "Self-play on Connect4-v0", "share won against greedy", {"self-play": "sb3_self_play.py"}, 1
+        "Self-play on R2-Connect4-v0", "share won against greedy", {"self-play": "sb3_self_play.py"}, 1
     ),
     "ppo_connect4": Figure("PPO on R2-Connect4-v0", "raw score", {"PPO": "cleanrl_ppo.py --task connect4"}),
     "ppo_cartpole": Figure(

@@ -47,7 +47,7 @@ class Collector:
         import ray
 
         self.buffer.set_state(scores)
-        for _ in range(200):
+        for _ in range(250):  # longer than any episode, so a delivery is never empty
             actions = self.rng.random(8) < push_right(weights, self.observations)
             self.observations = self.envs.step(actions.astype(int))[0]
         episodes = list(self.envs.memory)
