@@ -301,6 +301,5 @@ def test_our_layers_that_reach_outside_are_refused_by_name(make, name):
 
 
 def test_box2d_is_refused_by_name():
-    pytest.importorskip("Box2D")
     with pytest.raises(TypeError, match="cannot capture LunarLander: its attribute 'world'"):
         gwp.Rewindable(gym.make("LunarLander-v3"))
