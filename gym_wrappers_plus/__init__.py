@@ -5,6 +5,14 @@ import lazy_loader
 from gym_wrappers_plus.registry import register_envs
 
 # The public names stand in __init__.pyi and load on first use, which keeps Numba, OpenCV and ALE out of the import.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
+
+# `import *` and `help` load every listed name, and these two need their extras.
+__all__ = [name for name in _names if name not in ("minari", "sb3")]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 register_envs()

@@ -22,6 +22,14 @@ def test_the_import_is_light_and_the_module_form_needs_none():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
 
 
+def test_star_import_and_help_need_no_extra():
+    program = (
+        "import sys, pydoc, gym_wrappers_plus; from gym_wrappers_plus import *; pydoc.render_doc(gym_wrappers_plus);"
+        "print(Recorder.__name__, *{'stable_baselines3', 'minari', 'pyspiel', 'matplotlib'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["Recorder"]
+
+
 def test_the_entry_point_registers_and_twice_is_silent(monkeypatch):
     (entry,) = (
         each

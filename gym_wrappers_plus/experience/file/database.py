@@ -57,7 +57,11 @@ def explain(path: Path, error: sqlite3.Error) -> Exception:
 def connect(path: Path, options: str, patience: float = PATIENCE) -> sqlite3.Connection:
     """Open a database, with no implicit transactions."""
     connection = sqlite3.connect(
-        f"{path.as_uri()}?{options}", patience, isolation_level=None, check_same_thread=False, uri=True
+        f"{path.as_uri()}?{options}",
+        timeout=patience,
+        isolation_level=None,
+        check_same_thread=False,
+        uri=True,
     )
     connection.text_factory = bytes  # text is decoded only once its checksum holds
     return connection
@@ -82,9 +86,8 @@ def disconnect(connection: sqlite3.Connection, path: Path) -> None:
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """Open a recording for a moment. A connection that stayed open would not survive a fork."""
     path.stat()
-    is_frozen = not os.access(path.parent, os.W_OK) and not _wal_size(
-        path
-    )  # SQLite could not make its side files
+    # In a read-only directory, SQLite could not make its side files.
+    is_frozen = not os.access(path.parent, os.W_OK) and not _wal_size(path)
     try:
         connection = connect(path, "immutable=1" if is_frozen else "mode=rw")
         try:
@@ -102,9 +105,8 @@ def is_recording(connection: sqlite3.Connection, path: Path) -> bool:
     application, version, n_tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if (
-        not (application or version or n_tables) and path.stat().st_size != 1
-    ):  # SQLite takes one byte for none
+    # SQLite takes a file of one byte for an empty one.
+    if not (application or version or n_tables) and path.stat().st_size != 1:
         return False
     if application != APPLICATION_ID or version < 1:
         raise _foreign(path)
