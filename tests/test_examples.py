@@ -22,9 +22,9 @@ def run(command, out):
 @pytest.mark.parametrize(
     ("command", "least_score"),
     [
-        ("sb3_connect4.py", 0.6),  # random play wins 3%
+        ("sb3_connect4.py", 0.6),  # random play wins 5%
         ("sb3_self_play.py", 0.15),
-        ("cleanrl_ppo.py --task connect4", 0.0),  # random play scores -0.7
+        ("cleanrl_ppo.py --task connect4", 0.0),  # random play scores -0.6
         ("cleanrl_ppo.py --task cartpole --history 4", 100),  # without history it stays under 60
         ("alphazero.py --task cartpole", 50),  # random play scores 22
         ("alphazero.py --task packing", 0.69),  # random play scores 0.61

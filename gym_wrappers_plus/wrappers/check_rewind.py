@@ -97,9 +97,8 @@ def _differences(path: str, before: Any, after: Any) -> Iterator[tuple[str, Any,
             yield from _differences(f"{path}[{i}]", *pair)
     elif type(before) is not type(after) or isinstance(before, dict | tuple | list):
         yield path, before, after
-    elif any(
-        "__eq__" in vars(base) for base in type(before).__mro__[:-1]
-    ):  # else the two can only be told apart by address
+    # Without an `__eq__` of their own, the two could only be told apart by address.
+    elif any("__eq__" in vars(base) for base in type(before).__mro__[:-1]):
         has_floats = np.asarray(before).dtype.kind == "f"
         if not np.array_equal(before, after, equal_nan=has_floats):
             yield path, before, after

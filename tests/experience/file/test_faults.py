@@ -74,9 +74,8 @@ def test_kill_9_at_random_moments_loses_nothing_that_was_promised(path):
         progress, first = fork.RawValue("q", 0), run * 10**6
         child = fork.Process(target=collect, args=(path, range(first, first + 10**6), progress))
         child.start()
-        while (
-            run % 4 != 3 and not progress.value and child.is_alive()
-        ):  # some are killed as they open the file
+        # Some are killed as they open the file.
+        while run % 4 != 3 and not progress.value and child.is_alive():
             time.sleep(0.001)
         time.sleep(rng.uniform(0, 0.004 if run % 4 == 3 else 0.03))
         child.kill()
