@@ -1,5 +1,6 @@
 """Checks of discrete actions, cheap enough for a hot step, and random legal play."""
 
+import copy
 import operator
 from typing import Any
 
@@ -41,6 +42,13 @@ def find_mask(env: Any, observation: Any, info: dict[str, Any]) -> NDArray[Any] 
     if isinstance(env, gym.Env) and env.has_wrapper_attr("action_masks"):
         return np.asarray(env.get_wrapper_attr("action_masks")())
     return None
+
+
+def seeded_copy(space: gym.Space[Any], seed: int) -> gym.Space[Any]:
+    """Copy a space to draw actions from, leaving the stream of the env's own space to the user and the env."""
+    space = copy.deepcopy(space)
+    space.seed(seed)
+    return space
 
 
 def sample_legal(space: gym.Space[Any], mask: NDArray[Any] | None) -> Any:

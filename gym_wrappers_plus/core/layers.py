@@ -19,6 +19,11 @@ def layers(env: Any) -> list[Any]:
     return stack
 
 
+def kind_of(layer: object) -> str:
+    """Name a layer's class. A vector form is named like its single form."""
+    return type(layer).__name__.removeprefix("Vector")
+
+
 def describe(env: gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]) -> list[str]:
     """List the layers of a stack with the arguments that they were built with, outermost first.
 

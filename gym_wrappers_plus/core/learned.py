@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, cast
 import gymnasium as gym
 import numpy as np
 
-from gym_wrappers_plus.core.layers import layers
+from gym_wrappers_plus.core.layers import kind_of, layers
 from gym_wrappers_plus.core.vector_layer import AttributeAccess
 
 AnyEnv: TypeAlias = gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
@@ -76,7 +76,7 @@ def _learners(env: AnyEnv) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for layer in reversed(layers(env)):
         if isinstance(layer, Learner) or _running_statistics(layer):
-            kind = type(layer).__name__.removeprefix("Vector")
+            kind = kind_of(layer)
             earlier = sum(name.partition("/")[0] == kind for name in found)
             found[f"{kind}/{earlier + 1}" if earlier else kind] = layer
     return found

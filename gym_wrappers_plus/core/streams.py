@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.checks import check_int
-from gym_wrappers_plus.core.layers import layers
+from gym_wrappers_plus.core.layers import kind_of, layers
 
 
 def check_seed(seed: object) -> int | None:
@@ -46,7 +46,7 @@ def seed_streams(
 
 def stream_name(wrapper: Any) -> str:
     """Name a wrapper's stream. Two of a kind in a stack differ; a vector form is named like its single form."""
-    kinds = [type(layer).__name__.removeprefix("Vector") for layer in layers(wrapper)]
+    kinds = [kind_of(layer) for layer in layers(wrapper)]
     return f"{kinds[0]}/{kinds.count(kinds[0])}"
 
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -17,6 +18,7 @@ from gym_wrappers_plus.core.extras import import_extra
 from gym_wrappers_plus.core.streams import check_seed
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, find_layer
 from gym_wrappers_plus.envs.lookup import make_vector
+from gym_wrappers_plus.experience.trees import map_leaves
 
 import_extra("stable_baselines3", "sb3")
 
@@ -85,7 +87,9 @@ class VecEnvAdapter(VecEnv):
             is_same_step = self._stack.autoreset_mode is AutoresetMode.SAME_STEP
             for i, info in zip(ended.tolist(), _split(transition_infos(infos), ended), strict=True):
                 info["terminal_observation"] = (
-                    infos["final_obs"][i] if is_same_step else _row(observations, i)
+                    infos["final_obs"][i]
+                    if is_same_step
+                    else map_leaves(partial(np.take, indices=i, axis=0), observations)
                 )
                 info["TimeLimit.truncated"] = bool(truncated[i] and not terminated[i])
                 self.reset_infos[i], each[i] = each[i], info  # under SAME_STEP, it came from the reset
@@ -199,11 +203,3 @@ def _columns(keys: tuple[str, ...]) -> list[tuple[str, str | None]]:
         for key in keys
         if key not in ("final_obs", "final_info") and not (key.startswith("_") and key[1:] in keys)
     ]
-
-
-def _row(observations: Any, i: int) -> Any:
-    if isinstance(observations, dict):
-        return {key: _row(part, i) for key, part in observations.items()}
-    if isinstance(observations, tuple):
-        return tuple(_row(part, i) for part in observations)
-    return observations[i].copy()

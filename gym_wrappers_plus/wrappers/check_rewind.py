@@ -1,6 +1,5 @@
 """Test that a stack replays exactly after `set_state`."""
 
-import copy
 import pickle
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_wrappers_plus.core.actions import find_mask, sample_legal
+from gym_wrappers_plus.core.actions import find_mask, sample_legal, seeded_copy
 from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.layers import layers
 from gym_wrappers_plus.core.rewind.cloner import copy_output
@@ -48,8 +47,8 @@ def check_rewind(env: gym.Env[Any, Any], *, steps: int = 50, rounds: int = 4, se
 class _Player:
     def __init__(self, env: Rewindable, seed: int) -> None:
         self._env = env
-        self._actions = copy.deepcopy(env.action_space)  # an env that samples its own space must be caught
-        self._actions.seed(stream_seed(seed, "check_rewind"))
+        # A copy, since an env that samples its own space must be caught.
+        self._actions = seeded_copy(env.action_space, stream_seed(seed, "check_rewind"))
         self._wall_clocks = {
             f"info[{layer._stats_key!r}]['t']"
             for layer in layers(env)

@@ -1,6 +1,5 @@
 """The returns of random legal play, which warm up a score buffer."""
 
-import copy
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.actions import find_mask, sample_legal
+from gym_wrappers_plus.core.actions import find_mask, sample_legal, seeded_copy
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer
 
 SEED_RANGE = 2**31  # envs that seed a RandomState take no more than 32 bits
@@ -22,7 +21,7 @@ ENDLESS = (
 
 def random_returns(env: gym.Env[Any, Any], episodes: int, seed: int) -> list[float]:
     """Play `episodes` episodes, off the screen."""
-    space = _private_copy(env.action_space, seed)
+    space = seeded_copy(env.action_space, seed)
     base = env.unwrapped
     on_screen = base.render_mode == "human"
     try:
@@ -49,7 +48,7 @@ def _play(env: gym.Env[Any, Any], space: gym.Space[Any], seed: int | None) -> fl
 def vector_random_returns(inner: AnyVectorEnv, episodes: int, seed: int) -> list[float]:
     """Play `episodes` episodes. Each env has a fixed share, since the first to finish would be the shortest."""
     env = VectorLayer(inner)  # for its `call` and its partial resets, whatever `inner` is
-    n, space = env.num_envs, _private_copy(env.single_action_space, seed)
+    n, space = env.num_envs, seeded_copy(env.single_action_space, seed)
     owed = (episodes + np.arange(n)[::-1]) // n
     totals, returns, steps = np.zeros(n), [], 0
     observations, infos = env.reset(seed=seed % SEED_RANGE)
@@ -89,10 +88,3 @@ def _sample_each(space: gym.Space[Any], masks: NDArray[np.bool_] | None, n: int)
     actions = [sample_legal(space, None if masks is None else masks[i]) for i in range(n)]
     out: Any = create_empty_array(space, n)
     return concatenate(space, actions, out)
-
-
-def _private_copy(space: gym.Space[Any], seed: int) -> gym.Space[Any]:
-    """The user may have seeded the env's own space."""
-    space = copy.deepcopy(space)
-    space.seed(seed)
-    return space
