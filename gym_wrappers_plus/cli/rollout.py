@@ -73,6 +73,8 @@ def _play(
             return info["score"] if "game_over" in info else paid, paid, steps
         if terminated:
             observation, info = env.reset()
+            if "ended_score" in info:  # an Atari game may end between two lives
+                return info["ended_score"], paid, steps
 
 
 def _keyword(setting: str) -> tuple[str, Any]:

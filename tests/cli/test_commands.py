@@ -2,11 +2,13 @@ import io
 import json
 import sys
 
+import gymnasium as gym
 import pytest
 from PIL import Image
 
 import gym_wrappers_plus as gwp
 from gym_wrappers_plus.cli.main import main
+from tests.envs.atari.test_stages import Console
 
 
 @pytest.fixture
@@ -57,6 +59,15 @@ def test_rollout_counts_whole_games_not_lives(run):
         for more in ((), ("--set", "evaluation=True"))
     )
     assert lives["length"]["min"] > 80 < whole["length"]["min"]  # a life lasts about 30 steps
+
+
+def test_rollout_counts_a_game_that_ends_between_lives(run, monkeypatch):
+    spec = gym.envs.registration.EnvSpec(
+        "Lives-v0", lambda: gwp.atari.EpisodicLife(Console([4, 9], deaths=[3]))
+    )
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    figures = json.loads(run("rollout", spec.id, "--episodes", 1, "--json")[1])
+    assert (figures["score"]["mean"], figures["steps"]) == (20, 3)
 
 
 def test_check_reports_passes_and_failures(run):
