@@ -1,46 +1,81 @@
-"""The private attributes of Gymnasium that we use. A failure names the modules to update for a new Gymnasium."""
+"""A failure here means that a new Gymnasium changed something that `core/gymnasium_internals.py` relies on."""
 
-import re
-from pathlib import Path
+import pickle
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from gymnasium import wrappers
 from gymnasium.utils import EzPickle
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-PACKAGE = Path(__file__).parents[1] / "gym_wrappers_plus"
+from gym_wrappers_plus.core import gymnasium_internals as internals
+from tests import awkward
+from tests.helpers import Scripted, assert_same, assert_same_episodes, sync
 
-
-def cartpole():
-    return gym.make("CartPole-v1")
-
-
-def cartpoles():
-    return gym.vector.SyncVectorEnv([cartpole])
+SAME_STEP = AutoresetMode.SAME_STEP
 
 
-# Each name, and how to make an object that has it.
-ATTRIBUTES = [
-    ("_np_random", cartpole),
-    ("_np_random", lambda: gym.spaces.Discrete(2)),
-    ("_elapsed_steps", lambda: wrappers.TimeLimit(cartpole(), 5)),
-    ("_has_reset", lambda: wrappers.OrderEnforcing(cartpole())),
-    ("_stats_key", lambda: wrappers.RecordEpisodeStatistics(cartpole())),
-    ("_saved_kwargs", lambda: wrappers.TimeLimit(cartpole(), 5)),
-    *((name, lambda: gym.Wrapper(cartpole())) for name in ("_cached_spec", "_metadata")),
-    *((name, lambda: gym.Wrapper(cartpole())) for name in ("_action_space", "_observation_space")),
-    *((name, EzPickle) for name in ("_ezpickle_args", "_ezpickle_kwargs")),
-    *((name, cartpoles) for name in ("_add_info", "_env_obs", "_autoreset_envs")),
-    ("_prev_dones", lambda: wrappers.vector.NormalizeReward(cartpoles())),
-]
+@pytest.mark.parametrize("owner", [Scripted(), gym.spaces.Discrete(2)], ids=["env", "space"])
+def test_the_generator(owner):
+    assert internals.get_generator(owner) is None
+    internals.set_generator(owner, generator := np.random.default_rng())
+    assert owner.np_random is generator is internals.get_generator(owner)
 
 
-@pytest.mark.parametrize(("name", "make_owner"), ATTRIBUTES, ids=[name for name, _ in ATTRIBUTES])
-def test_gymnasium_still_has_the_attribute(name, make_owner):
-    users = [
-        path.relative_to(PACKAGE).as_posix()
-        for path in PACKAGE.rglob("*.py")
-        if re.search(rf"\b{name}\b", path.read_text("utf-8"))
-    ]
-    assert users, f"nothing uses {name} any more: take it off this list"
-    assert name in dir(make_owner()), f"Gymnasium {gym.__version__} has no {name}: update {', '.join(users)}"
+@pytest.mark.parametrize(
+    ("env", "name"),
+    [
+        (wrappers.TimeLimit(Scripted(), 5), internals.ELAPSED_STEPS),
+        (wrappers.OrderEnforcing(Scripted()), internals.HAS_RESET),
+    ],
+)
+def test_one_attribute_is_all_the_state_of_a_wrapper(env, name):
+    before = dict(vars(env))
+    env.reset()
+    env.step(0)
+    assert [key for key, value in vars(env).items() if value is not before.get(key)] == [name]
+
+
+def test_the_other_names():
+    statistics = wrappers.RecordEpisodeStatistics(Scripted(), stats_key="game")
+    assert getattr(statistics, internals.STATISTICS_KEY) == "game"
+    normalized = wrappers.vector.NormalizeReward(sync(Scripted, AutoresetMode.NEXT_STEP))
+    assert getattr(normalized, internals.PREVIOUS_DONES).shape == (4,)
+    private = {name for name in vars(wrappers.Autoreset(Scripted())) | vars(EzPickle()) if name[0] == "_"}
+    assert private == {*internals.WRAPPER_SPACES, *internals.BOOKKEEPING}
+
+
+def test_recorded_arguments():
+    env = wrappers.TimeLimit(gym.make("CartPole-v1").unwrapped, 5)
+    assert internals.recorded_arguments(env) == {"max_episode_steps": 5}
+    env = wrappers.ClipReward(env, 0, 1)
+    internals.record_arguments(env, arguments := {"min_reward": -1})
+    assert env.spec.additional_wrappers[-1].kwargs is arguments
+    assert internals.pickled_arguments(EzPickle(size=3)) == {"size": 3}
+
+
+def test_add_info():
+    infos = {}
+    internals.add_info(sync(Scripted, SAME_STEP, 2), infos, {"lives": 3}, 1)
+    assert_same(infos, {"lives": np.array([0, 3]), "_lives": np.array([False, True])})
+
+
+def test_the_state_of_a_sync_vector_env():
+    envs = sync(lambda: Scripted([[1, 1]]), AutoresetMode.NEXT_STEP, 2)
+    first, _ = envs.reset(seed=0)
+    observations, ended = internals.get_sync_state(envs)
+    assert_same((np.array(observations), ended), (first, np.array([False, False])))
+    internals.set_sync_state(envs, list(first[::-1]), np.array([False, True]))
+    assert_same(envs.reset(options={"reset_mask": np.array([True, False])})[0][1], first[0])
+    assert envs.step([0, 0])[1].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_final_steps_are_copied_before_the_reset(kind):
+    envs = kind([awkward.ReusesBuffers] * 2, autoreset_mode=SAME_STEP)
+    internals.copy_final_steps(envs)
+    if kind is SyncVectorEnv:
+        envs = pickle.loads(pickle.dumps(envs))
+    assert_same_episodes(envs, sync(awkward.Tidy, SAME_STEP, 2))
+    envs.close()

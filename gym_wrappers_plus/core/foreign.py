@@ -1,22 +1,19 @@
 """Reading other people's envs, so that a wrapper sees the same layout from all of them."""
 
-import warnings
 from collections.abc import ItemsView, Iterator
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.autoreset import Infos, Mask, final_observations, put_final_observations, put_info
+from gym_wrappers_plus.core.autoreset import Infos, Mask, put_final_observations, put_info
 from gym_wrappers_plus.core.copies import copy_output
+from gym_wrappers_plus.core.gymnasium_internals import add_info, copy_final_steps
 from gym_wrappers_plus.core.layers import layers
 
 _KNOWN_PACKAGES = ("gymnasium.", "gym_wrappers_plus.", "ale_py.")  # whose envs return new arrays
-REPEATS_BEFORE_WARNING = 10
 
 
 class ForeignReader:
@@ -38,12 +35,9 @@ class ForeignReader:
         is_tested = type(base).__module__.startswith(("gym_wrappers_plus.", "ale_py."))
         self._obeys_reset_mask = is_tested or isinstance(base, SyncVectorEnv | AsyncVectorEnv)
         self._lost_track = False
-        # Counts episodes that seem to end where the next one starts. None once one did not, or where none can.
-        self._repeats = 0 if self._is_same_step and isinstance(base, AsyncVectorEnv) else None
         self.latest_observations: Any = None
-        if self._is_same_step and isinstance(base, SyncVectorEnv):
-            # It resets a sub-env before anyone has copied the last observation, and this is its only call in between.
-            vars(base)["_add_info"] = partial(_add_info_with_copied_final_obs, base)
+        if self._is_same_step:
+            copy_final_steps(base)
 
     def reset(self, env: Any, seed: Any, options: Infos | None, started: Mask) -> tuple[Any, Infos]:
         """Reset the envs in `started`."""
@@ -72,7 +66,7 @@ class ForeignReader:
                 f"{env} ignored a reset_mask: reset all its envs before the next step"
             )
         observations, rewards, terminated, truncated, infos = env.step(actions)
-        previous, self.latest_observations = self.latest_observations, observations
+        self.latest_observations = observations
         if not isinstance(infos, dict):
             raise TypeError(
                 f"A vector wrapper needs infos as one dict, but {env} gave a {type(infos).__name__}"
@@ -86,23 +80,7 @@ class ForeignReader:
             infos = infos.copy()
         if self._is_same_step:
             _lay_out_finals(env, infos, terminated | truncated)
-            if self._repeats is not None and "final_obs" in infos:
-                self._watch_for_overwritten_finals(previous, observations, infos)
         return observations, rewards, terminated, truncated, infos
-
-    def _watch_for_overwritten_finals(self, previous: Any, observations: Any, infos: Infos) -> None:
-        """Gymnasium's workers reset before they send the last observation, so a reused array is lost in there."""
-        for i, final in zip(*final_observations(infos), strict=True):
-            if self._repeats is None or not data_equivalence(final, _row(observations, i), exact=True):
-                self._repeats = None
-            elif previous is not None and not data_equivalence(final, _row(previous, i), exact=True):
-                self._repeats += 1
-                if self._repeats == REPEATS_BEFORE_WARNING:
-                    warnings.warn(
-                        "Every final_obs so far is the first observation of the next episode. If the env reuses its "
-                        "array, AsyncVectorEnv loses the last one under SAME_STEP: use gwp.vector.ProcessVectorEnv",
-                        stacklevel=2,
-                    )
 
 
 class _WatchedOptions(dict[str, Any]):
@@ -149,15 +127,8 @@ def _lay_out_finals(env: Any, infos: Infos, ended: Mask) -> None:
     if not isinstance(final_infos, dict):  # a dict for each env
         each, final_infos = final_infos, {}
         for i in envs:
-            gym.vector.VectorEnv._add_info(env, final_infos, each[i] or {}, i)
+            add_info(env, final_infos, each[i] or {}, i)
     put_info(infos, "final_info", final_infos.copy(), ended)
-
-
-def _add_info_with_copied_final_obs(base: Any, infos: Infos, info: Infos, env: int) -> Infos:
-    if "final_obs" in info:
-        info = info | {"final_obs": copy_output(info["final_obs"])}
-    added: Infos = type(base)._add_info(base, infos, info, env)
-    return added
 
 
 def _row(batch: Any, env: int) -> Any:

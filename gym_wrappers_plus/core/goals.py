@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gym_wrappers_plus.core.vector_layer import call_each, has_attribute
+from gym_wrappers_plus.core.attributes import call_each, has_attribute
 
 
 class GoalRewards:

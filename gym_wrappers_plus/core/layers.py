@@ -4,6 +4,8 @@ from typing import Any, TypeAlias
 
 import gymnasium as gym
 
+from gym_wrappers_plus.core.gymnasium_internals import recorded_arguments
+
 AnyEnv: TypeAlias = gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
 
 
@@ -39,12 +41,9 @@ def describe(env: gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]) -> li
         >>> gwp.describe(gym.make("CartPole-v1", disable_env_checker=True))
         ['TimeLimit(max_episode_steps=500)', 'OrderEnforcing(disable_render_order_enforcing=False)', 'CartPoleEnv()']
     """
-    return [
-        f"{type(layer).__name__}({', '.join(f'{name}={value!r}' for name, value in _arguments(layer).items())})"
-        for layer in layers(env)
-    ]
+    return [_describe_layer(layer) for layer in layers(env)]
 
 
-def _arguments(layer: object) -> dict[str, Any]:
-    arguments: dict[str, Any] = vars(layer).get("_saved_kwargs", {})
-    return arguments
+def _describe_layer(layer: object) -> str:
+    arguments = ", ".join(f"{name}={value!r}" for name, value in recorded_arguments(layer).items())
+    return f"{type(layer).__name__}({arguments})"

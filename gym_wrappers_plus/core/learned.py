@@ -5,8 +5,8 @@ from typing import Any, cast
 import gymnasium as gym
 import numpy as np
 
+from gym_wrappers_plus.core.attributes import AttributeAccess
 from gym_wrappers_plus.core.layers import AnyEnv, kind_of, layers
-from gym_wrappers_plus.core.vector_layer import AttributeAccess
 
 
 class Learner:

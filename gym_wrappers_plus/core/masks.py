@@ -13,9 +13,9 @@ import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.attributes import call_each, has_attribute
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.layers import AnyEnv
-from gym_wrappers_plus.core.vector_layer import call_each, has_attribute
 
 FlatMask: TypeAlias = NDArray[np.int8]
 

@@ -13,9 +13,10 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_wrappers_plus.core.attributes import has_attribute
 from gym_wrappers_plus.core.autoreset import Infos, Mask, StepKinds, put_info, transition_infos
 from gym_wrappers_plus.core.layers import AnyEnv, layers
-from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, has_attribute
+from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
 
 Scores = NDArray[np.float64]
 

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.attributes import call_each, has_attribute
 from gym_wrappers_plus.core.autoreset import Infos, put_info, transition_infos
 from gym_wrappers_plus.core.checks import check_bool, check_choice, check_float, check_int
 from gym_wrappers_plus.core.goals import GoalRewards
@@ -26,8 +27,6 @@ from gym_wrappers_plus.core.vector_layer import (
     VectorLayer,
     VectorSeed,
     VectorStep,
-    call_each,
-    has_attribute,
     vector_form_of,
 )
 from gym_wrappers_plus.ranking.coin import Coin

@@ -1,11 +1,10 @@
 import copy
-import pickle
 
 import ale_py  # noqa: F401 (registers ALE's IDs)
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import gym_wrappers_plus as gwp
 from tests import awkward
@@ -31,24 +30,11 @@ def test_ale_pys_vector_env_under_same_step():
     envs.close(), other.close()
 
 
-def test_sync_hands_us_a_reused_final_obs_before_it_resets():
-    """This rests on `SyncVectorEnv._add_info`, which is private."""
-    ours = gwp.vector.TrackScore(sync(awkward.ReusesBuffers, SAME_STEP))
-    assert_same_episodes(
-        pickle.loads(pickle.dumps(ours)), gwp.vector.TrackScore(sync(awkward.Tidy, SAME_STEP))
-    )
-
-
-def test_a_final_obs_that_async_workers_lose_is_reported():
-    def play(kind):
-        envs = gwp.vector.TrackScore(AsyncVectorEnv([kind], autoreset_mode=SAME_STEP))
-        envs.reset(seed=0)
-        for _ in range(100):
-            envs.step(envs.action_space.sample())
-        envs.close()
-
-    with pytest.warns(UserWarning, match="reuses its array"):
-        play(awkward.ReusesBuffers)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_final_obs_is_right_when_the_env_reuses_its_array(kind):
+    envs = gwp.vector.TrackScore(kind([awkward.ReusesBuffers] * 2, autoreset_mode=SAME_STEP))
+    assert_same_episodes(envs, gwp.vector.TrackScore(sync(awkward.Tidy, SAME_STEP, 2)))
+    envs.close()
 
 
 def test_a_missing_final_obs_is_an_error():

@@ -1,0 +1,92 @@
+"""Every private attribute of Gymnasium that the package uses.
+
+`tests/test_gymnasium_internals.py` fails if a new Gymnasium changes one of them.
+"""
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from numpy.typing import NDArray
+
+from gym_wrappers_plus.core.copies import copy_output
+
+GENERATOR = "_np_random"  # of an env or a space; None until it is seeded or first used
+ELAPSED_STEPS = "_elapsed_steps"  # all the state of `TimeLimit`
+HAS_RESET = "_has_reset"  # all the state of `OrderEnforcing`
+STATISTICS_KEY = "_stats_key"  # the info key that `RecordEpisodeStatistics` writes
+PREVIOUS_DONES = "_prev_dones"  # of the vector `NormalizeReward`
+WRAPPER_SPACES = ("_action_space", "_observation_space")  # None where a wrapper shows its env's
+BOOKKEEPING = ("_cached_spec", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs")
+
+get_generator: Callable[[Any], Any] = operator.attrgetter(GENERATOR)
+"""Return the generator of an env or a space, or None. The public `np_random` would make one."""
+
+
+def set_generator(owner: Any, generator: Any) -> None:
+    """Give an env or a space a generator, or None. An env keeps its `np_random_seed`."""
+    owner._np_random = generator
+
+
+def recorded_arguments(layer: object) -> dict[str, Any]:
+    """Return the keywords that a wrapper recorded for its spec. Do not write to them."""
+    arguments: dict[str, Any] = vars(layer).get("_saved_kwargs", {})
+    return arguments
+
+
+def record_arguments(wrapper: Any, arguments: dict[str, Any]) -> None:
+    """Record this very dict for a wrapper's spec. `RecordConstructorArgs` would record a copy."""
+    wrapper._saved_kwargs = arguments
+
+
+def pickled_arguments(env: object) -> dict[str, Any]:
+    """Return the keywords that an `EzPickle` env recorded. Do not write to them."""
+    arguments: dict[str, Any] = vars(env).get("_ezpickle_kwargs", {})
+    return arguments
+
+
+def add_info(envs: VectorEnv[Any, Any, Any], infos: dict[str, Any], info: dict[str, Any], env: int) -> None:
+    """Write the info of sub-env number `env` into vector infos, as Gymnasium's vector envs do."""
+    envs._add_info(infos, info, env)
+
+
+def get_sync_state(envs: SyncVectorEnv[Any, Any]) -> tuple[list[Any], NDArray[np.bool_]]:
+    """Return a `SyncVectorEnv`'s own list of latest observations, and which sub-envs ended on the latest step."""
+    return envs._env_obs, envs._autoreset_envs
+
+
+def set_sync_state(envs: SyncVectorEnv[Any, Any], observations: list[Any], ended: NDArray[np.bool_]) -> None:
+    """Replace what `get_sync_state` returns."""
+    envs._env_obs, envs._autoreset_envs = observations, ended
+
+
+def copy_final_steps(envs: VectorEnv[Any, Any, Any]) -> None:
+    """Make a `SyncVectorEnv` or an `AsyncVectorEnv` copy an episode's last step before it resets the sub-env.
+
+    Under `SAME_STEP` both keep the sub-env's own array for `final_obs`, and that reset may write to it again.
+    """
+    if isinstance(envs, SyncVectorEnv):  # `_add_info` is its only call between the step and the reset
+        vars(envs)["_add_info"] = partial(_add_copied_info, envs)
+    elif isinstance(envs, AsyncVectorEnv):  # `call` runs a function in the workers only if it is an attribute
+        envs.set_attr(_copy_final_steps_in_worker.__name__, _copy_final_steps_in_worker)
+        envs.call(_copy_final_steps_in_worker.__name__)
+
+
+def _add_copied_info(envs: Any, infos: dict[str, Any], info: dict[str, Any], env: int) -> Any:
+    return type(envs)._add_info(envs, infos, copy_output(info) if "final_obs" in info else info, env)
+
+
+def _copy_final_steps_in_worker() -> None:
+    # `call` does not pass the env, but it is a local variable of the worker's loop.
+    env = next(each for each in sys._getframe(1).f_locals.values() if isinstance(each, gym.Env))
+    vars(env)["step"] = partial(_step_and_copy_last, env.step)
+
+
+def _step_and_copy_last(step: Callable[[Any], Any], action: Any) -> Any:
+    _, _, terminated, truncated, _ = results = step(action)
+    return copy_output(results) if terminated or truncated else results
