@@ -5,15 +5,23 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.jit import lean_kernel
 
+INCREMENT = np.uint64(0x9E3779B97F4A7C15)  # what a draw adds to a stream
+
+
+@lean_kernel
+def scramble(state: np.uint64) -> np.uint64:
+    """Turn the state of a stream into its 64 random bits."""
+    z = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
 
 @lean_kernel
 def random_bits(streams: NDArray[np.int64], i: int) -> np.uint64:
     """Advance the stream `streams[i]` and return 64 random bits."""
-    z = np.uint64(streams[i]) + np.uint64(0x9E3779B97F4A7C15)
-    streams[i] = np.int64(z)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    state = np.uint64(streams[i]) + INCREMENT
+    streams[i] = np.int64(state)
+    return scramble(state)
 
 
 @lean_kernel

@@ -104,7 +104,8 @@ def _compile(function: FunctionT, **options: bool | str) -> FunctionT:
     else:
         # An option that is not given would be inherited from whichever kernel calls this one first.
         explicit = {"_nrt": True, "forceinline": False} | options
-        compiled = numba.njit(function, error_model="numpy", **explicit)
+        # No kernel is called through a C pointer, and the wrapper for that is a twelfth of the compile time.
+        compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **explicit)
         compiled._cache = DiskCache(compiled)
     _SOURCES[compiled] = _Source(function, options)
     return cast(FunctionT, compiled)
