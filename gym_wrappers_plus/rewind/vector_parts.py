@@ -15,7 +15,7 @@ from gym_wrappers_plus.rewind import kinds
 from gym_wrappers_plus.rewind.generators import draws_privately, redraw, stream_state
 from gym_wrappers_plus.rewind.parts import Hooks, LearnedHooks, left_out_of_state, refusal
 from gym_wrappers_plus.rewind.spaces import SPACE_ATTRIBUTES
-from gym_wrappers_plus.rewind.vector_state import ForAllEnvs
+from gym_wrappers_plus.rewind.vector.state import BatchAttributes
 
 Seeds: TypeAlias = NDArray[np.int64]
 
@@ -203,7 +203,7 @@ class Scalars(VectorPart):
                     "never changes",
                 )
             scalars[name] = value
-        return {}, ForAllEnvs(type(self.layer).__name__, scalars)
+        return {}, BatchAttributes(type(self.layer).__name__, scalars)
 
     def restore(self, rows: LayerState, shared: Any, keep_learned: bool) -> None:
         attributes = vars(self.layer)

@@ -21,13 +21,13 @@ from gym_wrappers_plus.core.vector_layer import (
 )
 from gym_wrappers_plus.rewind.searching import Searching, new_position
 from gym_wrappers_plus.rewind.signature import check_same_build
-from gym_wrappers_plus.rewind.vector_stack import VectorStack
-from gym_wrappers_plus.rewind.vector_state import (
+from gym_wrappers_plus.rewind.vector.state import (
     VectorState,
-    merge_infos,
     observation_batch,
     observation_rows,
+    put_info_rows,
 )
+from gym_wrappers_plus.rewind.vector_stack import VectorStack
 
 
 class VectorRewindable(VectorLayer):
@@ -93,7 +93,11 @@ class VectorRewindable(VectorLayer):
         observations, infos, started = self._stack.reset(
             functools.partial(self.reset_envs, seed, options), seed
         )
-        kept = infos if started.all() else merge_infos([self._infos, infos.copy], started.astype(np.intp))
+        kept = infos
+        if not started.all():
+            kept = {}
+            put_info_rows(kept, self.num_envs, ~started, self._infos(), ~started)
+            put_info_rows(kept, self.num_envs, started, infos, started)
         self._remember(observations, kept, self._latest["awaiting_reset"] & ~started)
         return observations, infos
 
@@ -132,8 +136,8 @@ class VectorRewindable(VectorLayer):
             raise TypeError(
                 f"Rewindable needs a state from a vector's get_state, got a {type(state).__name__}"
             )
-        if state._signature is not self._stack.signature:
-            check_same_build(state._signature, self._stack.signature)
+        if state.build is not self._stack.signature:
+            check_same_build(state.build, self._stack.signature)
         if len(state) != self._stack.num_envs:
             raise ValueError(f"Rewindable needs a state of {self.num_envs} envs, got one of {len(state)}")
         if seed is not None:
@@ -141,11 +145,10 @@ class VectorRewindable(VectorLayer):
         keep_learned = check_bool("Rewindable", "keep_learned", keep_learned)
         if self._position is None:  # layers set up at their first reset what no state holds
             self.reset(seed=0)
-        latest, *rows = state._rows
-        self._stack.restore(rows, state._shared, seed, keep_learned)
-        self._position, self._latest, self._infos = state._position, latest, state._infos
-        if self._foreign is not None:
-            self._foreign.latest_observations = None
+        latest, *rows = state.rows
+        self._stack.restore(rows, state.shared, seed, keep_learned)
+        self._position, self._latest, self._infos = state.position, latest, state.get_infos
+        self.forget_observations()
         return self.observation
 
     def search(self, *, planning: bool = False) -> contextlib.AbstractContextManager[VectorState]:

@@ -15,7 +15,7 @@ from gymnasium.wrappers import vector
 
 import gym_wrappers_plus as gwp
 from gym_wrappers_plus.core.vector_layer import VectorLayer
-from gym_wrappers_plus.rewind.vector_state import StateList
+from gym_wrappers_plus.rewind.vector.state import StateTable
 from tests.helpers import assert_same
 
 N = 4
@@ -158,22 +158,26 @@ def test_gathered_rows_go_on_as_their_sources_do(name, mode):
     envs.close()
 
 
-@pytest.mark.parametrize("vectorise", [sync, processes])
-def test_a_state_list_lines_up_rows_with_their_observations_and_infos(vectorise):
-    envs, saved, seen = started(vectorise(Dice, AutoresetMode.NEXT_STEP)), StateList(), []
-    for actions in actions_for(envs, 20):
-        assert saved.append(envs.get_state()) == len(seen)
-        seen.append((envs.observation, envs.info, envs.step(actions)[1], actions))
-    for which in np.random.default_rng(0).integers(20, size=(5, N)):
-        observations, infos = envs.set_state(saved.gather(which)), envs.info
-        rewards = envs.step([seen[slot][3][i] for i, slot in enumerate(which)])[1]
-        for i, (their_observations, their_infos, their_rewards, _) in enumerate(seen[slot] for slot in which):
-            assert observations["total"][i] == their_observations["total"][i]
-            assert observations["pair"][0][i] == their_observations["pair"][0][i]
-            assert rewards[i] == their_rewards[i]
-            for key in "rolled", "_rolled", "_fresh":
-                assert infos.get(key, [0] * N)[i] == their_infos.get(key, [0] * N)[i]
-    envs.close()
+def test_a_state_table_lines_up_envs_from_many_states():
+    envs, seen = started(sync(Dice, AutoresetMode.NEXT_STEP)), []
+    table = StateTable(envs.get_state(), 20 * N)
+    for t, actions in enumerate(actions_for(envs, 20)):
+        rows = t * N + np.arange(N)
+        if t % 2:
+            table.put(rows, envs.get_state())
+        else:
+            table.put(rows[::-1], envs.get_state(), np.arange(N)[::-1])
+        seen += zip(envs.observation["total"], actions, envs.step(actions)[1], strict=True)
+    for rows in np.random.default_rng(0).integers(20 * N, size=(5, N)):
+        totals, actions, rewards = map(np.array, zip(*(seen[row] for row in rows), strict=True))
+        assert_same((envs.set_state(table.take(rows))["total"], envs.step(actions)[1]), (totals, rewards))
+
+
+def test_infos_are_gathered_with_their_envs():
+    envs, order = started(sync(Dice, AutoresetMode.NEXT_STEP)), [2, 2, 1, 0]
+    *_, infos = envs.step([1, 0, 1, 0])
+    envs.set_state(pickle.loads(pickle.dumps(envs.get_state()[order])))
+    assert_same(envs.info, {key: column[order] for key, column in infos.items()})
 
 
 @pytest.mark.parametrize("vectorise", [sync, processes])
@@ -339,11 +343,10 @@ def test_a_wrapper_without_hooks_may_hold_numbers_but_no_arrays():
     with envs.search():
         expected = play(envs, 3)
     assert_same(play(envs, 3), expected)
-    saved = StateList()
-    saved.append(envs.get_state())
+    table = StateTable(envs.get_state(), N)
     play(envs, 1)
     with pytest.raises(TypeError, match="States of Counts cannot be mixed"):
-        saved.append(envs.get_state())
+        table.put(np.arange(N), envs.get_state())
     envs.env.totals = np.zeros(N)
     with pytest.raises(TypeError, match="cannot capture Counts: its attribute 'totals'"):
         envs.get_state()

@@ -1,0 +1,162 @@
+"""The state of a vector env: a row for each env, and what the envs share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_wrappers_plus.core.autoreset import Infos
+from gym_wrappers_plus.core.vector_layer import LayerState
+from gym_wrappers_plus.rewind.searching import new_position
+
+Indices = NDArray[np.intp]
+
+
+class BatchAttributes(NamedTuple):
+    """The numbers and strings of a vector wrapper without hooks. They belong to no env in particular."""
+
+    layer_name: str
+    attributes: dict[str, Any]
+
+
+class VectorState:
+    """What `gwp.vector.Rewindable.get_state` returns: opaque, immutable, reusable and picklable.
+
+    `len(state)` is the number of envs. `state[indices]` gathers envs as NumPy gathers rows: by a list of indices, which
+    may repeat, by a slice or by a mask. What the envs share, such as a score buffer, comes along whole.
+
+    Examples:
+        >>> import gym_wrappers_plus as gwp
+        >>> envs = gwp.vector.Rewindable(gym.make_vec("CartPole-v1", 3))
+        >>> first, _ = envs.reset(seed=0)
+        >>> bool((envs.set_state(envs.get_state()[[2, 2, 2]]) == first[2]).all())
+        True
+    """
+
+    __slots__ = ("build", "get_infos", "num_envs", "position", "rows", "shared")
+
+    def __init__(
+        self,
+        build: tuple[str, ...],
+        position: int,
+        num_envs: int,
+        rows: list[LayerState],  # of each part
+        shared: list[Any],  # of each part
+        get_infos: Callable[[], Infos],  # gathering infos is slow, so it waits until somebody reads them
+    ) -> None:
+        self.build, self.position, self.num_envs = build, position, num_envs
+        self.rows, self.shared, self.get_infos = rows, shared, get_infos
+
+    def __len__(self) -> int:
+        return self.num_envs
+
+    def __getitem__(self, indices: ArrayLike | slice) -> "VectorState":
+        envs = _chosen_envs(self.num_envs, indices)
+        rows = _take_rows(self.rows, envs)
+        get_infos = functools.partial(self._gather_infos, envs)
+        return VectorState(self.build, new_position(), len(envs), rows, self.shared, get_infos)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        get_infos = self.get_infos().copy
+        return VectorState, (self.build, self.position, self.num_envs, self.rows, self.shared, get_infos)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<VectorState of {self.num_envs} envs>"
+
+    def _gather_infos(self, envs: Indices) -> Infos:
+        gathered: Infos = {}
+        put_info_rows(gathered, len(envs), slice(None), self.get_infos(), envs)
+        return gathered
+
+
+class StateTable:
+    """The states of single envs from many vector states, such as one for each node of a search.
+
+    What the envs share is taken from the `first` state. Infos are not kept.
+    """
+
+    def __init__(self, first: VectorState, capacity: int) -> None:
+        self._first = first
+        self._columns: list[LayerState] = [
+            {key: np.empty((capacity, *array.shape[1:]), array.dtype) for key, array in part.items()}
+            for part in first.rows
+        ]
+
+    def put(self, indices: Indices, state: VectorState, envs: Indices | None = None) -> None:
+        """Store the env `envs[k]` of a state in the row `indices[k]`. Without `envs`, store every env in order."""
+        for first, shared in zip(self._first.shared, state.shared, strict=True):
+            if type(first) is BatchAttributes and first != shared:
+                raise TypeError(
+                    f"States of {first.layer_name} cannot be mixed: its steps change attributes that have no row "
+                    "for each env. Give it get_layer_state and set_layer_state"
+                )
+        for columns, part in zip(self._columns, state.rows, strict=True):
+            for key, array in part.items():
+                if array.dtype != columns[key].dtype:
+                    columns[key] = _widened(columns[key], array)
+                columns[key][indices] = array if envs is None else array.take(envs, 0)
+
+    def take(self, indices: Indices) -> VectorState:
+        """Return the state whose env `i` is the row `indices[i]`."""
+        first, rows = self._first, _take_rows(self._columns, indices)
+        return VectorState(first.build, new_position(), len(indices), rows, first.shared, dict)
+
+
+def observation_rows(space: gym.Space[Any], batch: Any, path: str = "observation") -> LayerState:
+    """Copy a batch of observations from one env's `space` into arrays with a row for each env."""
+    if isinstance(batch, np.ndarray):
+        return {path: batch.copy()}
+    if not isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):  # a tuple of texts, graphs or sequences
+        return {path: np.fromiter(batch, object, len(batch))}
+    rows: LayerState = {}
+    for key in space.keys() if isinstance(space, gym.spaces.Dict) else range(len(space)):
+        rows |= observation_rows(space[key], batch[key], f"{path}/{key!r}")  # type: ignore[index]
+    return rows
+
+
+def observation_batch(space: Any, rows: LayerState, path: str = "observation") -> Any:
+    """Undo `observation_rows`, with new arrays."""
+    if path in rows:
+        return tuple(rows[path]) if rows[path].dtype.kind == "O" else rows[path].copy()
+    if isinstance(space, gym.spaces.Dict):
+        return {key: observation_batch(part, rows, f"{path}/{key!r}") for key, part in space.items()}
+    return tuple(observation_batch(part, rows, f"{path}/{i}") for i, part in enumerate(space))
+
+
+def put_info_rows(target: Infos, num_envs: int, to_envs: Any, source: Infos, from_envs: Any) -> None:
+    """Do `target[key][to_envs] = source[key][from_envs]` for every key of some vector infos, at any depth."""
+    for key, column in source.items():
+        if isinstance(column, dict):
+            put_info_rows(target.setdefault(key, {}), num_envs, to_envs, column, from_envs)
+        elif not isinstance(column, np.ndarray) or column.ndim == 0:  # the same for all envs
+            target[key] = column
+        else:
+            if key not in target:
+                blank = None if column.dtype == object else 0
+                target[key] = np.full((num_envs, *column.shape[1:]), blank, column.dtype)
+            target[key] = _widened(target[key], column)
+            target[key][to_envs] = column[from_envs]
+
+
+def _widened(array: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+    """Return `array` with a dtype that can also hold the values of `other`."""
+    return array.astype(np.result_type(array, other), copy=False)
+
+
+def _take_rows(parts: list[LayerState], indices: Indices) -> list[LayerState]:
+    return [{key: array.take(indices, 0) for key, array in part.items()} for part in parts]
+
+
+def _chosen_envs(num_envs: int, indices: Any) -> Indices:
+    if not isinstance(indices, slice):
+        indices = np.asarray(indices) if np.size(indices) else slice(0)  # an empty list would give floats
+    envs: Indices = np.atleast_1d(np.arange(num_envs)[indices])
+    if envs.ndim != 1:
+        raise IndexError(f"A VectorState needs indices along one axis, got the shape {envs.shape}")
+    return envs
