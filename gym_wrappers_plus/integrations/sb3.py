@@ -15,18 +15,13 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.attributes import call_each, find_layer, has_attribute
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.checks import check_choice, check_int
 from gym_wrappers_plus.core.extras import import_extra
 from gym_wrappers_plus.core.score import ScoreReader, is_score_kept
 from gym_wrappers_plus.core.streams import check_seed
-from gym_wrappers_plus.core.vector_layer import (
-    AnyVectorEnv,
-    VectorLayer,
-    call_each,
-    find_layer,
-    has_attribute,
-)
+from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer
 from gym_wrappers_plus.envs.lookup import find_spec
 from gym_wrappers_plus.envs.multicore import separate_envs
 from gym_wrappers_plus.experience.trees import map_leaves

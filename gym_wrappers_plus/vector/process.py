@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.actions import check_actions
@@ -22,9 +22,10 @@ from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.cores import usable_cores
 from gym_wrappers_plus.core.streams import env_seeds
 from gym_wrappers_plus.core.vector_layer import VectorSeed, VectorStep
-from gym_wrappers_plus.vector.env_group import EnvFn, EnvFunction, EnvGroup, EnvWrapper, GroupResult
+from gym_wrappers_plus.vector.env_group import EnvFn, EnvFunction, EnvGroup, EnvWrapper, Observations
 from gym_wrappers_plus.vector.info_columns import join_columns
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
+from gym_wrappers_plus.vector.stepping import split_actions
 from gym_wrappers_plus.vector.worker import Worker, dumps
 
 _NAME = "ProcessVectorEnv"
@@ -79,13 +80,15 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.single_action_space = first.action_space
         self.observation_space = batch_space(first.observation_space, self.num_envs)
         self.action_space = batch_space(first.action_space, self.num_envs)
-        self._has_indexed_actions = isinstance(first.action_space, Discrete) and first.action_space.start == 0
+        actions = first.action_space
+        self._n_actions = int(actions.n) if isinstance(actions, Discrete) and actions.start == 0 else None
         self._ended = [False] * self.num_envs
         self._never_reset = [True] * self.num_envs
 
         # Rounding down gives this process, which also gathers the results, no more envs than any other.
         edges = [i * self.num_envs // self.n_workers for i in range(self.n_workers + 1)]
         self._parts = own_part, *other_parts = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self._group_of_env = np.repeat(range(self.n_workers), np.diff(edges)).tolist()
         self._buffer = ObservationBuffer(first.observation_space, self.num_envs, processes)
         self._own_group = EnvGroup(self._buffer, own_part)
         self._owner_pid = os.getpid()
@@ -113,30 +116,28 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         started, seeds = reset_mask(options, self.num_envs), env_seeds(seed, self.num_envs)
         if options is not None:
             options = {name: value for name, value in options.items() if name != "reset_mask"}
-        orders = [(started[part].tolist(), seeds[part], options) for part in self._parts]
-        results = self._ask("reset", orders, self.closes_on_error)
+        arguments = [(started[part].tolist(), seeds[part], options) for part in self._parts]
+        observations, columns = zip(*self._ask("reset", arguments, self.closes_on_error), strict=True)
         self._ended = (self._ended & ~started).tolist()
         self._never_reset = (self._never_reset & ~started).tolist()
-        self._receive_observations(results, started)
-        return self._buffer.read(), join_columns(self, [result.infos for result in results])
+        return self._gather(observations, started), join_columns(self, columns)
 
     def step(self, actions: Any) -> VectorStep:
-        each = self._split(actions)
+        if self._n_actions:  # a bad action is refused before any env has moved
+            actions = check_actions(_NAME, actions, self._n_actions, self.num_envs).tolist()
+        else:
+            actions = split_actions(self, actions)
         if any(self._never_reset) or (self.autoreset_mode is AutoresetMode.DISABLED and any(self._ended)):
             waiting = np.logical_or(self._never_reset, self._ended).nonzero()[0].tolist()
             raise gym.error.ResetNeeded(f"{_NAME} needs a reset of the envs {waiting} before it can step")
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
-        orders = [(each[part], self._ended[part], same_step) for part in self._parts]
-        is_plain = self._has_indexed_actions or (type(each) is np.ndarray and not each.dtype.hasobject)
-        results = self._ask("step", orders, self.closes_on_error, is_plain)
-        rewards = np.array([reward for result in results for reward in result.rewards])
-        terminated = np.array([flag for result in results for flag in result.terminated])
-        truncated = np.array([flag for result in results for flag in result.truncated])
+        arguments = [(actions[part], self._ended[part], same_step) for part in self._parts]
+        results = self._ask("step", arguments, self.closes_on_error)
+        observations, *outcomes, columns = zip(*results, strict=True)
+        rewards, terminated, truncated = (np.array([*itertools.chain(*lists)]) for lists in outcomes)
         if not same_step:
             self._ended = (terminated | truncated).tolist()
-        self._receive_observations(results, slice(None))
-        infos = join_columns(self, [result.infos for result in results])
-        return self._buffer.read(), rewards, terminated, truncated, infos
+        return self._gather(observations), rewards, terminated, truncated, join_columns(self, columns)
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
@@ -162,12 +163,11 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
             arguments = [None] * len(chosen)
         if len(arguments) != len(chosen):
             raise ValueError(f"{_NAME} needs a value for each of {len(chosen)} envs, got {len(arguments)}")
-        places = [[k for k, i in enumerate(chosen) if part.start <= i < part.stop] for part in self._parts]
-        replies = self._ask(
-            "apply", [(function, [(chosen[k], arguments[k]) for k in each]) for each in places]
-        )
-        results = dict(zip(itertools.chain(*places), itertools.chain(*replies), strict=True))
-        return tuple(results[k] for k in range(len(chosen)))
+        calls: list[list[tuple[int, Any]]] = [[] for _ in self._parts]
+        for i, argument in zip(chosen, arguments, strict=True):
+            calls[self._group_of_env[i]].append((i, argument))
+        replies = [iter(reply) for reply in self._ask("apply", [(function, each) for each in calls])]
+        return tuple(next(replies[self._group_of_env[i]]) for i in chosen)
 
     def call(
         self, name: str, *args: Any, indices: Iterable[int] | None = None, **kwargs: Any
@@ -244,17 +244,13 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.set_layer_state(layer_state)
 
     def _ask(
-        self,
-        method: str,
-        arguments: Sequence[tuple[Any, ...]],
-        close_on_error: bool = False,
-        is_plain: bool = False,
+        self, method: str, arguments: Sequence[tuple[Any, ...]], close_on_error: bool = False
     ) -> list[Any]:
         """Run a method of every `EnvGroup`, each with its own arguments. If one raises, the others still finish."""
         if self.closed:
             raise gym.error.ClosedEnvironmentError(f"{_NAME} is closed")
         own_arguments, *others = arguments
-        requests = [dumps((method, each), is_plain) for each in others]
+        requests = [dumps((method, each)) for each in others]
         try:
             for worker, request in zip(self._workers, requests, strict=True):
                 worker.send(request)
@@ -273,29 +269,17 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
                 raise reply
         return replies
 
-    def _receive_observations(self, results: Sequence[GroupResult], fresh: Any) -> None:
-        """Store the observations that came with the results, for the envs that `fresh` selects."""
+    def _gather(self, sent: Sequence[Observations], moved: Any = slice(None)) -> Any:
+        """Return the batch of observations. Unless they are shared, first store those of the envs that moved."""
         if not self._buffer.is_shared:
-            sent: list[Any] = [result.observations for result in results]
-            self._buffer.rows[fresh] = np.concatenate(sent)[fresh]
+            self._buffer.rows[moved] = np.concatenate(sent)[moved]
+        return self._buffer.read()
 
     def _choose(self, indices: Iterable[int] | None) -> Sequence[int]:
         if indices is None:
             return range(self.num_envs)
         last = self.num_envs - 1
         return [check_int(_NAME, "each index", i, -self.num_envs, last) % self.num_envs for i in indices]
-
-    def _split(self, actions: Any) -> Any:
-        """Return a sequence of each env's action. A bad batch is refused before any env has moved."""
-        space: Any = self.single_action_space
-        if self._has_indexed_actions:
-            return check_actions(_NAME, actions, int(space.n), self.num_envs).tolist()
-        # One array is quicker to send than its rows.
-        is_array = type(actions) is np.ndarray and actions.ndim and space.shape is not None
-        each = actions if is_array else list(iterate(self.action_space, actions))
-        if len(each) != self.num_envs:
-            raise ValueError(f"{_NAME} needs {self.num_envs} actions, got {len(each)}")
-        return each
 
 
 def _call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], env: gym.Env[Any, Any], _: None) -> Any:

@@ -7,56 +7,33 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
-from gym_wrappers_plus.core.autoreset import Infos, put_info
-from gym_wrappers_plus.core.copies import copy_observation
+from gym_wrappers_plus.core.gymnasium_internals import get_sync_state, set_sync_state
 from gym_wrappers_plus.core.vector_layer import VectorStep
+from gym_wrappers_plus.vector.info_columns import join_columns, to_columns
+from gym_wrappers_plus.vector.stepping import split_actions, step_each
 
 
 class QuickSyncVectorEnv(SyncVectorEnv[Any, Any]):
-    """Gives the results of `SyncVectorEnv`, with a copy in `final_obs` where that has the env's own array.
-
-    Only `step` is replaced. It keeps `_env_obs` and `_autoreset_envs`, which the inherited `reset` reads.
-    """
+    """Gives the results of `SyncVectorEnv`, with a copy in `final_obs` where that has the env's own array."""
 
     has_our_layout = True  # so no `ForeignReader` needs to read its steps
 
     def step(self, actions: Any) -> VectorStep:
-        n, same_step = self.num_envs, self.autoreset_mode is AutoresetMode.SAME_STEP
-        each = actions if type(actions) is np.ndarray else list(iterate(self.action_space, actions))
-        if len(each) != n:
-            raise ValueError(f"{self} needs {n} actions, got {len(each)}")
-        restart = [False] * n if same_step else self._autoreset_envs.tolist()
-        if self.autoreset_mode is AutoresetMode.DISABLED and any(restart):
-            raise gym.error.ResetNeeded(
-                f"{self} needs a reset of the envs {np.flatnonzero(restart).tolist()}"
-            )
-        observations: list[Any] = self._env_obs
-        rewards, terminated, truncated = np.zeros(n), np.zeros(n, np.bool_), np.zeros(n, np.bool_)
-        infos: Infos = {}
-        final_infos: Infos = {}
-        final_observations = None
-        for i, env in enumerate(self.envs):
-            if restart[i]:
-                observations[i], info = env.reset()
-            else:
-                observations[i], rewards[i], is_terminated, is_truncated, info = env.step(each[i])
-                if is_terminated or is_truncated:
-                    terminated[i], truncated[i] = is_terminated, is_truncated
-                    if same_step:
-                        if final_observations is None:
-                            final_observations = np.empty(n, object)
-                        final_observations[i] = copy_observation(observations[i])
-                        self._add_info(final_infos, info, i)
-                        observations[i], info = env.reset()
-            if info:
-                self._add_info(infos, info, i)
-        self._autoreset_envs = ended = terminated | truncated
-        if final_observations is not None:
-            put_info(infos, "final_obs", final_observations, ended)
-            put_info(infos, "final_info", final_infos, ended)
-        return self._batch(observations), rewards, terminated, truncated, infos
+        actions = split_actions(self, actions)
+        _, ended = get_sync_state(self)
+        if self.autoreset_mode is AutoresetMode.DISABLED and ended.any():
+            raise gym.error.ResetNeeded(f"{self} needs a reset of the envs {ended.nonzero()[0].tolist()}")
+        same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        restart = [False] * self.num_envs if same_step else ended.tolist()
+        observations, rewards, terminations, truncations, each_info = step_each(
+            self.envs, actions, restart, same_step
+        )
+        terminated, truncated = np.array(terminations, np.bool_), np.array(truncations, np.bool_)
+        set_sync_state(self, observations, terminated | truncated)  # the inherited `reset` reads these
+        infos = join_columns(self, [to_columns(each_info)]) if any(each_info) else {}
+        return self._batch(observations), np.array(rewards, np.float64), terminated, truncated, infos
 
     def _batch(self, observations: list[Any]) -> Any:
         space = self.single_observation_space

@@ -1,6 +1,7 @@
 """A child process that holds an `EnvGroup` and runs its methods on request."""
 
 import contextlib
+import io
 import os
 import pickle
 import select
@@ -12,12 +13,15 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
+import numpy as np
 from gymnasium.vector.utils import clear_mpi_env_vars
 
-from gym_wrappers_plus.vector.env_group import EnvGroup, GroupResult
+from gym_wrappers_plus.vector.env_group import EnvGroup
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
 
-SPIN_SECONDS = 0.0005  # a core that sleeps between steps wakes slowly, so poll for this long first
+# A process that sleeps wakes slowly, and often on the other's core. So each side first polls for this long, which
+# covers the resets that one group of Atari envs plays while another has none.
+SPIN_SECONDS = 0.003
 CHECK_SECONDS = 0.05  # how often a waiting parent looks whether its worker is alive
 _GUARD_HINT = ' as it started (a script needs `if __name__ == "__main__":`)'
 
@@ -127,8 +131,7 @@ def _serve(pipe: Connection, parent_pipe: Connection, buffer: ObservationBuffer,
 def _answer(group: EnvGroup, request: bytes) -> bytes:
     try:
         method, args = pickle.loads(request)
-        result = getattr(group, method)(*args)
-        return dumps(result, is_plain=isinstance(result, GroupResult) and result.is_plain)
+        return dumps(getattr(group, method)(*args))
     except Exception as error:
         note = f"Raised in a worker process:\n{traceback.format_exc()}"
         try:
@@ -139,9 +142,17 @@ def _answer(group: EnvGroup, request: bytes) -> bytes:
         return dumps(portable)
 
 
-def dumps(message: Any, is_plain: bool = False) -> bytes:
-    """Pickle a message, which may hold lambdas and classes that were defined in a notebook.
+def dumps(message: Any) -> bytes:
+    """Pickle a message, which may hold lambdas and classes that were defined in a notebook."""
+    file = io.BytesIO()
+    _Pickler(file).dump(message)
+    return file.getvalue()
 
-    One that `is_plain` holds none of those, and is pickled several times faster.
-    """
-    return pickle.dumps(message, pickle.HIGHEST_PROTOCOL) if is_plain else bytes(cloudpickle.dumps(message))
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles an array of numbers with a third of cloudpickle's fixed cost, which counts for a step's actions."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.flags.c_contiguous:
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
+        return NotImplemented if value is np.ndarray else super().reducer_override(value)
