@@ -24,14 +24,14 @@ AtariStep: TypeAlias = tuple[Bytes, float, bool, bool, Infos]
 
 MAX_FRAMES = 108_000  # 30 minutes of play
 _SAVED_NOOPS = 30  # a game with one start is saved after each number of no-ops up to this
-_SCREEN_BUFFERS = 2  # ALE's states leave them out, and each frame redraws one
+_SCREEN_BUFFERS = 2  # ALE's states leave out the screen's buffers, and each frame redraws one
 
 
 class _SavedConsole(NamedTuple):
     moment: Moment
     held: ale_py.Action
     score: float
-    stream: Any
+    stream: Any  # the generator's state, if actions are sticky
 
 
 class Emulator(gym.Env[Bytes, int]):
@@ -127,13 +127,14 @@ class Emulator(gym.Env[Bytes, int]):
         if seed is not None:
             super().reset(seed=check_seed(seed))
         self._held, self._score = ale_py.Action.NOOP, 0.0
+        # A saved start stands in for ALE's reset and for the no-ops, except those that redraw the screen.
         skipped = min(noops - self._frames_to_redraw, _SAVED_NOOPS)
         if noops and self.game in GAMES_WITH_ONE_START and skipped in self._starts:
             self._timeline.take_over(self._starts[skipped])
             noops -= skipped
         else:
             self._timeline.reset(from_power_on=seed is not None)
-        observation, *_, info = self._play(ale_py.Action.NOOP, noops, False)
+        observation, *_, info = self._play(ale_py.Action.NOOP, noops)
         return observation, info
 
     @functools.cached_property
@@ -143,17 +144,17 @@ class Emulator(gym.Env[Bytes, int]):
         states: list[ale_py.ALEState] = []
         while len(states) <= _SAVED_NOOPS and not self.ale.game_over():
             states.append(self.ale.cloneState())
-            self._play(ale_py.Action.NOOP, 1, False)
+            self._play(ale_py.Action.NOOP, 1)
         return {noops: state for noops, state in enumerate(states) if is_frame_finished(state)}
 
     def step(self, action: int, frames: int = 1, max_pool: bool = False) -> AtariStep:
         """Hold `action` for `frames` frames, or until the game ends; `FrameSkip` explains `max_pool`."""
-        return self._play(
-            self._actions[check_action("Emulator", action, len(self._actions))], frames, max_pool
-        )
+        wanted = self._actions[check_action("Emulator", action, len(self._actions))]
+        return self._play(wanted, frames, max_pool)
 
-    def _play(self, wanted: ale_py.Action, frames: int, max_pool: bool) -> AtariStep:
-        ale, sticky, log = self.ale, self.repeat_action_probability, self._timeline.open_log()
+    def _play(self, wanted: ale_py.Action, frames: int, max_pool: bool = False) -> AtariStep:
+        ale, sticky = self.ale, self.repeat_action_probability
+        log = self._timeline.open_log()  # a rewind replays the actions in it
         reward, over, before_last = 0.0, False, None
         for frame in range(frames):
             if max_pool and 0 < frame == frames - 1:
@@ -164,9 +165,12 @@ class Emulator(gym.Env[Bytes, int]):
             log.append(self._held)
             if over := ale.game_over():
                 break
-        observation = self._observe()
-        if before_last is not None:
-            np.maximum(observation, before_last, out=observation)
+        if before_last is None:
+            observation = self._observe()
+        elif self.obs_type == "grayscale":
+            observation = self._observe(before_last)  # it pools as it reads
+        else:
+            observation = np.maximum(before_last, self._observe(), out=before_last)
         self._score += reward
         info = {
             "lives": ale.lives(),

@@ -9,7 +9,7 @@ from gym_wrappers_plus.core.single_layer import Step
 from gym_wrappers_plus.envs.atari.roms import game_of
 from gym_wrappers_plus.envs.atari.stage import OpeningStage, is_life_lost
 
-# Found by leaving every game alone after FIRE. The others that then stand still await a real move, as chess does.
+# The games that one FIRE does not start. Any other game that stands still after it awaits a real move, as chess does.
 _STARTS_WITH_UP = ("SpaceWar", "Trondead")
 _FRAMES_IGNORING_FIRE = {"ChopperCommand": 100, "Riverraid": 100}
 

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.jit import kernel
 
-_UNKNOWN = 256
+_UNKNOWN = 256  # in the palette, for a colour that has not been seen
+_ROW_WORDS = 20  # every screen is 160 pixels wide, and a word holds eight
 
 
 class GreyScreen:
@@ -15,32 +16,37 @@ class GreyScreen:
     def __init__(self, ale: ALEInterface) -> None:
         self._ale = ale
         self._colours = ale.getScreen()
-        self._words = self._colours.view(np.uint64)  # every screen is 160 wide
         self._palette = np.full(256, _UNKNOWN, np.uint64)
 
-    def __call__(self) -> NDArray[np.uint8]:
+    def __call__(self, earlier: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
+        """Return the screen. Given an `earlier` one, write the maximum of the two into that, and return it."""
+        grey = np.zeros(self._colours.shape, np.uint8) if earlier is None else earlier
         self._ale.getScreen(self._colours)
-        words = np.empty_like(self._words)
-        if _translate(self._words, self._palette, words):
-            return words.view(np.uint8)
-        grey = self._ale.getScreenGrayscale()
-        self._palette[self._colours] = grey
+        while not _brighten(grey, self._colours, self._palette):
+            self._palette[self._colours] = self._ale.getScreenGrayscale()
         return grey
 
 
 @kernel
-def _translate(colours: NDArray[np.uint64], palette: NDArray[np.uint64], grey: NDArray[np.uint64]) -> bool:
-    """Fill `grey`, eight pixels at a time. Tell whether the palette knew every colour."""
-    seen = np.uint64(0)
-    for y in range(colours.shape[0]):
-        for x in range(colours.shape[1]):
-            if y and colours[y, x] == colours[y - 1, x]:
-                grey[y, x] = grey[y - 1, x]
-                continue
-            word = np.uint64(0)
-            for shift in range(0, 64, 8):
-                level = palette[(colours[y, x] >> np.uint64(shift)) & np.uint64(255)]
-                seen |= level
-                word |= level << np.uint64(shift)
-            grey[y, x] = word
-    return bool(seen < _UNKNOWN)
+def _brighten(grey: NDArray[np.uint8], colours: NDArray[np.uint8], palette: NDArray[np.uint64]) -> bool:
+    """Raise each pixel of `grey` to the level of its colour. Stop and return False at an unknown colour."""
+    words = colours.view(np.uint64)
+    row_words = np.empty(_ROW_WORDS, np.uint64)  # the levels of the current row
+    row = row_words.view(np.uint8)
+    for y in range(len(words)):
+        changes = np.uint64(y == 0)
+        for x in range(_ROW_WORDS):
+            changes |= words[y, x] ^ words[y - 1, x]
+        for x in range(_ROW_WORDS if changes else 0):
+            if y == 0 or words[y, x] != words[y - 1, x]:
+                levels, seen = np.uint64(0), np.uint64(0)
+                for shift in range(0, 64, 8):
+                    level = palette[(words[y, x] >> np.uint64(shift)) & np.uint64(255)]
+                    seen |= level
+                    levels |= level << np.uint64(shift)
+                if seen >= _UNKNOWN:
+                    return False
+                row_words[x] = levels
+        for x in range(8 * _ROW_WORDS):
+            grey[y, x] = max(grey[y, x], row[x])
+    return True

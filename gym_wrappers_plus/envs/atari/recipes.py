@@ -95,9 +95,8 @@ def wrap_deepmind(
         >>> gwp.wrap_deepmind("Pong-ramNoFrameskip-v4", pomdp={"zero_p": 0.5}).observation_space.shape
         (512,)
     """
-    flag = functools.partial(check_bool, NAME)
-    training = not flag("evaluation", evaluation)
-    rules = _protocol(
+    training = not check_bool(NAME, "evaluation", evaluation)
+    setup = _protocol(
         protocol,
         training,
         noop_max=noop_max,
@@ -110,14 +109,14 @@ def wrap_deepmind(
     )
     obs_type = obs_type or ("ram" if asks_for_ram(game) else "pixels")
     pixels = check_choice(NAME, "obs_type", obs_type, ("pixels", "ram")) == "pixels"
-    warp = flag("warp", warp) and pixels
-    grey = warp if grayscale is None else flag("grayscale", grayscale)
+    warp = check_bool(NAME, "warp", warp) and pixels
+    grey = _switch("grayscale", grayscale, default=warp)
     if screen_size is not None and not warp:
         raise ValueError(f"{NAME} needs pixels and warp=True for screen_size={screen_size!r}")
-    if (flag("channels", channels) or grey) and not pixels:
+    if (check_bool(NAME, "channels", channels) or grey) and not pixels:
         raise ValueError(f"{NAME} needs pixels for grayscale=True or channels=True, got obs_type='ram'")
     n_frames = 4 if frame_stack is None else check_int(NAME, "frame_stack", frame_stack, 1)
-    if flag("keep_clean", keep_clean) and flicker is None and pomdp is None:
+    if check_bool(NAME, "keep_clean", keep_clean) and flicker is None and pomdp is None:
         raise ValueError(f"{NAME} needs flicker or pomdp for keep_clean=True: nothing else hides a frame")
     if pomdp is not None:
         _check_pomdp(pomdp, frame_stack, joins_colours=channels and not grey)
@@ -125,37 +124,43 @@ def wrap_deepmind(
     emulator = Emulator(
         game,
         obs_type="grayscale" if grey else "rgb" if pixels else "ram",
-        repeat_action_probability=rules.repeat_action_probability,
-        full_action_space=rules.full_action_space,
-        max_num_frames_per_episode=rules.max_num_frames_per_episode,
+        repeat_action_probability=setup.repeat_action_probability,
+        full_action_space=setup.full_action_space,
+        max_num_frames_per_episode=setup.max_num_frames_per_episode,
         **emulator_kwargs,
     )
     emulator.recipe_keywords = _KEYWORDS
     env: gym.Env[Any, Any] = emulator
-    if check_int(NAME, "noop_max", rules.noop_max, 0):
-        env = NoopReset(env, rules.noop_max)
-    skip = check_int(NAME, "frame_skip", rules.frame_skip, 1)
-    env = FrameSkip(env, skip, max_pool=pixels if max_pool is None else max_pool)
-    if flag("episodic_life", rules.episodic_life) and training:
+    if check_int(NAME, "noop_max", setup.noop_max, 0):
+        env = NoopReset(env, setup.noop_max)
+    skip = check_int(NAME, "frame_skip", setup.frame_skip, 1)
+    env = FrameSkip(env, skip, _switch("max_pool", max_pool, default=pixels))
+    if check_bool(NAME, "episodic_life", setup.episodic_life) and training:
         env = EpisodicLife(env)
-    if flag("fire_reset", rules.fire_reset) and "FIRE" in emulator.get_action_meanings():
+    if check_bool(NAME, "fire_reset", setup.fire_reset) and "FIRE" in emulator.get_action_meanings():
         env = FireReset(env)
     if warp:
         size = 84 if screen_size is None else check_int(NAME, "screen_size", screen_size, 1, MAX_SCREEN_SIZE)
         env = WarpFrame(env, size, grey)
-    if not pixels if scale is None else flag("scale", scale):
+    if _switch("scale", scale, default=not pixels):
         env = ScaleBytes(env)
-    if flag("clip_rewards", clip_rewards) and training:
+    if check_bool(NAME, "clip_rewards", clip_rewards) and training:
         env = SignReward(env)
     if flicker is not None:
         env = Flicker(env, flicker, keep_clean=keep_clean)
     if pomdp is not None:
-        settings = {"n_frames": n_frames, **pomdp, **({} if training else PomdpStack.evaluation_kwargs)}
+        settings = {"n_frames": n_frames, **pomdp}
+        if not training:
+            settings |= PomdpStack.evaluation_kwargs
         return PomdpStack(env, **settings, keep_clean=keep_clean)
     return History(env, n_frames, padding="reset", flatten=False, channels=channels)
 
 
 _KEYWORDS = tuple(inspect.signature(wrap_deepmind).parameters)
+
+
+def _switch(name: str, value: bool | None, default: bool) -> bool:
+    return default if value is None else check_bool(NAME, name, value)
 
 
 def _protocol(name: str | None, training: bool, **given: Any) -> AtariProtocol:

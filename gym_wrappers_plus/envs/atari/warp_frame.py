@@ -1,4 +1,9 @@
-"""Shrink the screen to a square."""
+"""Shrink the screen to a square.
+
+The screen splits into tiles that shrink independently: from 210x160 to 84x84, each 5x40 tile becomes 2x21. Little
+of it changes in a step, so only the tiles that differ from the last screen are resized. A tiled image is an array of
+shape (rows of tiles, tile height, columns of tiles, tile width).
+"""
 
 import math
 from typing import Any
@@ -52,6 +57,7 @@ def _differs(one: NDArray[Any], other: NDArray[Any]) -> bool:
 
 @kernel
 def _put_tiles(tiles: NDArray[Any], numbers: NDArray[np.int64], image: NDArray[Any]) -> None:
+    """Copy tiles, which lie one below another, to their places in a tiled image."""
     _, height, columns, width = image.shape
     for n in range(len(numbers)):
         row, column = divmod(numbers[n], columns)
@@ -92,8 +98,9 @@ class WarpFrame(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
         self._shape = (self.size, self.size) if self.grayscale else (self.size, self.size, 3)
         self.observation_space = Box(0, 255, self._shape, np.uint8)
 
-        # Tiles shrink independently (5x40 to 2x21, for 210x160 to 84x84), so only those that changed are redone.
-        shrinks = self.size <= min(height, width)
+        shrinks = self.size <= min(
+            height, width
+        )  # enlarging blends across tiles, so the screen is then one tile
         rows, columns = (math.gcd(side, self.size) if shrinks else 1 for side in (height, width))
         self._depth = depth = 1 if self.grayscale else 3  # the bytes of a pixel lie side by side in its tile
         self._screen = np.zeros((rows, height // rows, columns, width // columns * depth), np.uint8)
