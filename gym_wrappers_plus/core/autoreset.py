@@ -30,7 +30,8 @@ class EpisodeTracker:
     """Follows the episodes of a vector env, for a wrapper around it."""
 
     def __init__(self, mode: AutoresetMode, num_envs: int) -> None:
-        self._mode = mode
+        self._is_next_step = mode is AutoresetMode.NEXT_STEP  # an enum is slow to look up
+        self._is_same_step = mode is AutoresetMode.SAME_STEP
         self._nobody = np.zeros(num_envs, np.bool_)
         self._everyone = ~self._nobody
         self.awaiting_reset = self._nobody  # under NEXT_STEP; replaced, never written to
@@ -42,10 +43,10 @@ class EpisodeTracker:
     def step(self, terminated: Mask, truncated: Mask) -> StepKinds:
         """Classify the step that just returned these flags. Do not write to the masks."""
         ended = np.logical_or(terminated, truncated)
-        if self._mode is AutoresetMode.NEXT_STEP:
+        if self._is_next_step:
             started, self.awaiting_reset = self.awaiting_reset, ended
             return StepKinds(~started, ended, started)
-        started = ended if self._mode is AutoresetMode.SAME_STEP else self._nobody
+        started = ended if self._is_same_step else self._nobody
         return StepKinds(self._everyone, ended, started)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus.core.attributes import has_attribute
-from gym_wrappers_plus.core.autoreset import Infos, Mask, StepKinds, put_info, transition_infos
+from gym_wrappers_plus.core.autoreset import Infos, Mask, StepKinds, transition_infos
 from gym_wrappers_plus.core.layers import AnyEnv, layers
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
 
@@ -76,24 +76,25 @@ class VectorScoreWriter:
             _write(infos, np.zeros(len(started)), np.zeros(len(started), np.bool_), started)
 
     def step(self, infos: Infos, rewards: NDArray[Any], kinds: StepKinds) -> Scores:
-        """Add the rewards, and return each env's total after its transition."""
-        scores: Scores = self.totals + rewards
-        self.totals = scores.copy()
+        """Add the rewards. Return the totals, with the final one for each env that ended. Do not write to them."""
+        self.totals = final = self.totals + rewards
+        game_over = kinds.ended.copy()
+        if "final_info" in infos:  # the envs that ended have been reset already
+            self.totals = final.copy()
+            if self.reports:
+                _write(infos["final_info"], np.where(game_over, final, 0.0), game_over, game_over)
+            game_over = kinds.ended > kinds.started
         self.totals[kinds.started] = 0.0
         if self.reports:
-            if "final_info" in infos:
-                _write(
-                    infos["final_info"], np.where(kinds.ended, scores, 0.0), kinds.ended.copy(), kinds.ended
-                )
-            _write(infos, self.totals.copy(), kinds.ended > kinds.started, self._everyone)
-        return scores
+            _write(infos, self.totals.copy(), game_over, self._everyone)
+        return final
 
 
 def _write(infos: Infos, scores: Scores, game_over: Mask, present: Mask) -> None:
     if "score" in infos or "game_over" in infos:
         _set_aside_own_entries(infos)
-    put_info(infos, "score", scores, present)
-    put_info(infos, "game_over", game_over, present)
+    infos["score"], infos["_score"] = scores, present.copy()
+    infos["game_over"], infos["_game_over"] = game_over, present.copy()
 
 
 def _set_aside_own_entries(info: Infos) -> None:

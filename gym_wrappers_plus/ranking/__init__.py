@@ -1,1 +1,1 @@
-"""What `RankedReward` is built from: the coin for ties, and the random play of its warm-up."""
+"""What `RankedReward` is built from: the ranking rule, the score buffer, the coin for ties and the warm-up."""

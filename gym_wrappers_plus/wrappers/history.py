@@ -1,5 +1,6 @@
 """The last few observations, with the actions and rewards that led to them (rlkit's HistoryEnv)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -30,7 +31,7 @@ from gym_wrappers_plus.observations.observation_history import (
     time_layout,
 )
 from gym_wrappers_plus.observations.observation_parts import Keys, ObservationParts, plain_keys
-from gym_wrappers_plus.observations.stacked_goals import StackedGoalRewards
+from gym_wrappers_plus.observations.stacked_goals import compute_reward_from_stacks
 
 _IMAGE_AXES = (2, 3)  # grey, or with an axis of channels
 
@@ -46,13 +47,18 @@ def _channel_layout(frame: Shape, length: int) -> StackLayout:
     return StackLayout((height, width, length * channels), time_axis=2)
 
 
-class _HistorySettings(StackedGoalRewards):
+class _HistorySettings:
     """The arguments of both forms, and the history that they describe."""
 
     length = Fixed(check_int, 1)
     padding: Fixed[str] = Fixed(check_choice, PADDINGS)
     flatten, actions, rewards, channels = (Fixed(check_bool) for _ in range(4))
     keys: Fixed[list[Any] | None] = Fixed(lambda owner, name, keys: plain_keys(keys))
+
+    @property
+    def compute_reward(self) -> Callable[..., Any]:
+        """A goal env's `compute_reward`, for goals that are stacked."""
+        return compute_reward_from_stacks(self, self._newest_frame_is_last)
 
     def _build(self, batch: Shape, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         self._parts = parts = ObservationParts("History", observation_space, self.keys)

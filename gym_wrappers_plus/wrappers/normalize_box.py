@@ -1,5 +1,6 @@
 """Actions in [-1, 1], scaled rewards and standardised observations (rlkit's NormalizedBoxEnv)."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus.core.autoreset import Infos, final_observations, put_final_observations
 from gym_wrappers_plus.core.checks import check_bool, check_float, check_space
-from gym_wrappers_plus.core.goals import GoalRewards
+from gym_wrappers_plus.core.goals import compute_reward_of
 from gym_wrappers_plus.core.jit import kernel
 from gym_wrappers_plus.core.learned import Learner
 from gym_wrappers_plus.core.score import ScoreWriter, VectorScoreWriter, is_score_kept
@@ -111,9 +112,10 @@ class _ActionMap:
         return (np.rint(point, out=point) if self._rounds else point).astype(self._dtype)
 
 
-class _Normalizing(Learner, GoalRewards):
+class _Normalizing(Learner):
     """What the single and the vector form share: the reward's scale and the observation's statistics."""
 
+    env: Any
     evaluation_kwargs: ClassVar[dict[str, Any]] = {"reward_scale": 1.0}
     normalize_obs = Fixed(check_bool)
 
@@ -155,8 +157,11 @@ class _Normalizing(Learner, GoalRewards):
             )
         self._reward_scale = reward_scale
 
-    def _compute_reward(self, *args: Any, **kwargs: Any) -> Any:
-        return super()._compute_reward(*args, **kwargs) * self._reward_scale
+    @property
+    def compute_reward(self) -> Callable[..., Any]:
+        """A goal env's `compute_reward`, scaled like the rewards."""
+        compute_reward = compute_reward_of(self.env)
+        return lambda *args, **kwargs: compute_reward(*args, **kwargs) * self.reward_scale
 
     @property
     def obs_mean(self) -> Doubles | None:

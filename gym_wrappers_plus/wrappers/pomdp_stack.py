@@ -1,5 +1,6 @@
 """Stack observations, then freeze, blank and blur a copy of the stack (DI-engine's POMDP Atari)."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, SupportsFloat, TypeAlias
 
 import gymnasium as gym
@@ -41,7 +42,7 @@ from gym_wrappers_plus.observations.observation_history import (
     time_layout,
 )
 from gym_wrappers_plus.observations.observation_parts import Finals, Keys, ObservationParts
-from gym_wrappers_plus.observations.stacked_goals import StackedGoalRewards
+from gym_wrappers_plus.observations.stacked_goals import compute_reward_from_stacks
 from gym_wrappers_plus.wrappers.corrupt import Corrupt, CorruptionSetting, VectorCorrupt, with_clean
 from gym_wrappers_plus.wrappers.reward_noise import reward_draw, reward_draws
 
@@ -162,7 +163,7 @@ def _stack_faults(owner: str, space: gym.Space[Any], keys: Keys, **settings: Any
     return _StackFaults.of_parts(owner, space, keys, **settings)
 
 
-class _StackSettings(StackedGoalRewards):
+class _StackSettings:
     """The arguments of both forms, and what both do with them."""
 
     evaluation_kwargs: ClassVar[dict[str, Any]] = {"reward_noise": 0.0}
@@ -172,6 +173,11 @@ class _StackSettings(StackedGoalRewards):
     zero_p = CorruptionSetting(check_float, 0, 1)
     duplicate_p = CorruptionSetting(check_float, 0, 1)
     reward_noise = Setting(check_float, 0)
+
+    @property
+    def compute_reward(self) -> Callable[..., Any]:
+        """A goal env's `compute_reward`, for goals that are stacked."""
+        return compute_reward_from_stacks(self)
 
     def _new_history(self, batch: Shape, space: gym.Space[Any], keys: Keys) -> ObservationHistory:
         frames = SeparateFrames(
