@@ -1,7 +1,12 @@
-"""Tree search on rewindable envs and on learnt models."""
+"""Tree search on rewindable envs and on learnt models.
 
-from gym_wrappers_plus.search.model import Expansion
-from gym_wrappers_plus.search.roots import Plan
+`TreeSearch` picks a model for what it is given: `GameModel` for a compiled game, `SingleEnvModel` or `VectorEnvModel`
+for any other env, and `LearntModel` for a user's function. Each grows a `Forest` with the kernels of `simulation` and
+`selection`, and `plan` reads the result off its roots.
+"""
+
+from gym_wrappers_plus.search.learnt_model import Expansion
+from gym_wrappers_plus.search.plan import Plan
 from gym_wrappers_plus.search.tree_search import TreeSearch
 
 __all__ = ["Expansion", "Plan", "TreeSearch"]

@@ -9,6 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.search.evaluation import Evaluate
+
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
 Records: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of `Records`: a view, so writing to it writes to the array
 # The arrays of a named tuple, for a kernel that is called at each simulation: Numba takes them a microsecond sooner.
@@ -20,7 +24,7 @@ NOWHERE = -1  # in place of the index of a node or an edge
 # What a tree waits for.
 WALKING, NEEDS_EXPANSION, NEEDS_EVALUATION, FINISHED = range(4)
 
-# A node's `outcome` where it is not a number that the model gave.
+# A node's `outcome` tells apart the children of one edge. Beside these two, it is a label that the model gave.
 CERTAIN = 0  # the step drew nothing by chance
 EPISODE_OVER = 1  # all the terminations of one edge share a node
 
@@ -98,19 +102,21 @@ class Forest(NamedTuple):
 class SearchSettings(NamedTuple):
     """What a `TreeSearch` was asked for."""
 
+    evaluate: Evaluate | None
     simulations: int
     candidates: int
     discount: float
     explore: bool
     noisy_values: bool
+    rng: np.random.Generator
 
-    def draw_noise(self, masks: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.float64]:
+    def draw_noise(self, masks: Bools) -> NDArray[np.float64]:
         """Draw the Gumbel noise of the roots: a number for each legal action, row after row."""
         n_legal = np.count_nonzero(masks)
-        return rng.gumbel(size=n_legal) if self.explore else np.zeros(n_legal)
+        return self.rng.gumbel(size=n_legal) if self.explore else np.zeros(n_legal)
 
 
-def check_size(masks: NDArray[np.bool_], simulations: int, state_bytes: int) -> None:
+def check_size(masks: Bools, simulations: int, state_bytes: int) -> None:
     """Refuse a search that would be too large, judging its edges by the roots' legal actions."""
     size = simulations * (
         len(masks) * (NODE.itemsize + state_bytes) + int(np.count_nonzero(masks)) * EDGE.itemsize
@@ -122,7 +128,7 @@ def check_size(masks: NDArray[np.bool_], simulations: int, state_bytes: int) -> 
         )
 
 
-def new_forest(masks: NDArray[np.bool_], settings: SearchSettings) -> Forest:
+def new_forest(masks: Bools, settings: SearchSettings) -> Forest:
     """Allocate a tree for each row of the roots' `masks`."""
     n_trees, n_actions = masks.shape
     shared = np.zeros(1, SHARED)

@@ -1,4 +1,7 @@
-"""Simulations in a compiled game, written once against the placeholders that `bind` fills with a game's kernels."""
+"""Simulations in a compiled game, written once against the placeholders that `bind` fills with a game's kernels.
+
+Throughout, `i` is the index of a tree.
+"""
 
 from typing import NamedTuple
 
@@ -18,6 +21,7 @@ from gym_wrappers_plus.envs.game.interface import (
     to_play,
 )
 from gym_wrappers_plus.search import simulation
+from gym_wrappers_plus.search.evaluation import TIE_BREAK
 from gym_wrappers_plus.search.forest import (
     CERTAIN,
     EPISODE_OVER,
@@ -28,9 +32,9 @@ from gym_wrappers_plus.search.forest import (
     Record,
     Records,
 )
-from gym_wrappers_plus.search.model import TIE_BREAK
 
 RANKING = np.dtype([("is_on", np.bool_), ("lose_below", np.float64), ("win_from", np.float64)], align=True)
+NO_ROOM = -1
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _TIE_BREAK_LEVELS = 1024
 
@@ -57,11 +61,11 @@ def find_leaves(
 ) -> int:
     """Finish the simulations whose leaves were evaluated, and run the next ones up to theirs.
 
-    Return how many leaves were written, or -1, with nothing done, if the edges may lack the room.
+    Return how many leaves were written, or NO_ROOM, with nothing done, if the edges may lack the room.
     """
     forest, games = Forest(*forest_arrays), Games(*game_arrays)
     if not simulation.has_room(forest, len(forest.trees)):
-        return -1
+        return NO_ROOM
     n_evaluated = n_leaves = 0
     for i in range(len(forest.trees)):
         tree = forest.trees[i]
@@ -94,13 +98,6 @@ def run_playouts(forest: Forest, games: Games, budget: int) -> bool:
                 leaf["value"] = _playout(games, tree["node"], i, forest.shared[0]["discount"])
                 simulation.back_up(forest, tree)
     return True
-
-
-@lean_kernel
-def observe_roots(games: Games, observations: Floats) -> None:
-    """Write the observation of each root."""
-    for i in range(len(observations)):
-        observe(games.rows[i], games.settings, observations[i])
 
 
 @lean_kernel
@@ -164,6 +161,7 @@ def _copy_redrawn(games: Games, node: int, row: Ints, i: int) -> None:
 
 @inline_kernel
 def _paid(games: Games, reward: float, score: float, ended: bool) -> float:
+    """The reward as the agent gets it: under a `RankedReward`, 0 until the end and then the rank of the score."""
     ranking = games.ranking[0]
     if not ranking["is_on"]:
         return reward

@@ -1,105 +1,149 @@
-"""What a search asks of the outside: a model that steps states, and a function that evaluates them."""
+"""The search over a model in Python. All trees step together, so that each call of the model is one batch."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+import math
+from abc import ABC, abstractmethod
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import NDArray
 
-TIE_BREAK = 1e-5  # how far apart uniform logits are drawn, so that no action is favoured for its index
-NO_LEGAL_ACTION = "TreeSearch met a state that is not the end of an episode, yet has no legal action"
-_PAIR = (tuple, list)
+from gym_wrappers_plus.core.jit import lean_kernel
+from gym_wrappers_plus.search import simulation
+from gym_wrappers_plus.search.evaluation import Evaluation
+from gym_wrappers_plus.search.forest import (
+    NEEDS_EVALUATION,
+    NEEDS_EXPANSION,
+    WALKING,
+    Bools,
+    Forest,
+    Ints,
+    PlainTuple,
+    Records,
+    SearchSettings,
+    with_more_edges,
+)
+
+# What a model tells of its steps. The fields mean what they mean in an `Expansion`.
+STEP = np.dtype(
+    [
+        ("rewards", np.float64),
+        ("terminated", np.bool_),
+        ("truncated", np.bool_),
+        ("turn_passed", np.bool_),
+        ("outcomes", np.int64),
+    ],
+    align=True,
+)
+Requests = tuple[
+    int, int, bool
+]  # how many steps and leaves are listed, and whether the edges have room for them
 
 
-class Expansion(NamedTuple):
-    """What a model returns for a batch of B steps. Each field is an array, a list or a CPU tensor.
+class Model(ABC):
+    """Holds a state for each node of the trees, and steps and evaluates batches of them.
 
     Attributes:
-        states: (B, ...) The states reached, in the shape of the roots.
-        rewards: (B,) The rewards, each for the player who moved.
-        terminated: (B,) Whether the episode ended, so that the state is worth 0. By default none did.
-        truncated: (B,) Whether the episode was cut, so that the state is evaluated but not expanded.
-        masks: (B, A) The legal actions of the states reached. By default all are.
-        turn_passed: (B,) Whether the opponent of a two-player zero-sum game moves next.
-        outcomes: (B,) Integers: 0 where the step is deterministic, as by default. Otherwise a label of what chance
-            brought, from 2 up, such as a hash. The search takes such a step again and again, and equal labels
-            share a node.
-
-    Examples:
-        >>> def count_up(states, actions):
-        ...     return gwp.search.Expansion(states + actions, rewards=actions, terminated=states + actions >= 3)
-        >>> count_up(np.array([0, 2]), np.array([1, 1])).terminated
-        array([False,  True])
+        settings: What the search was asked for.
+        masks: (N, A) The legal actions of all envs.
+        in_play: The indices of the envs that have an episode in progress. Node i is the root of `in_play[i]`.
+        state_bytes: Roughly what one state takes.
     """
 
-    states: ArrayLike
-    rewards: ArrayLike
-    terminated: ArrayLike | None = None
-    truncated: ArrayLike | None = None
-    masks: ArrayLike | None = None
-    turn_passed: ArrayLike | None = None
-    outcomes: ArrayLike | None = None
+    settings: SearchSettings
+    masks: Bools
+    in_play: Ints
+    state_bytes: int
+
+    @abstractmethod
+    def allocate(self, n_nodes: int) -> None:
+        """Make room for this many states, and put the roots first."""
+
+    @abstractmethod
+    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Bools]:
+        """Step each node by its action. Return a `STEP` for each, and the legal actions of the states reached."""
+
+    @abstractmethod
+    def keep(self, nodes: Ints) -> None:
+        """Store the states that the last `step` reached, as those of `nodes`."""
+
+    @abstractmethod
+    def evaluate(self, nodes: Ints, masks: Bools) -> Evaluation:
+        """Give the logits and values of nodes. Each is a root, or the node that its tree reached last."""
+
+    def search(self) -> list[tuple[Forest, Ints]]:
+        """Spend all simulations. Return the trees, with the envs that they belong to."""
+        n_trees, root_masks = len(self.in_play), self.masks[self.in_play]
+        self.allocate(n_trees * (self.settings.simulations + 1))
+        logits, values = self.evaluate(np.arange(n_trees), root_masks)
+        noise = self.settings.draw_noise(root_masks)
+        forest = simulation.start_trees(root_masks, logits, values, noise, self.settings)
+
+        nodes, actions, reached = np.empty((3, n_trees), np.int64)
+        leaf_masks, arrays = np.empty_like(root_masks), tuple(forest)
+        requests = nodes, actions, leaf_masks  # the kernels list here what the trees need next
+        n_steps, n_leaves, has_room = _list_requests(forest, requests)
+        while n_steps or n_leaves:
+            while not has_room:
+                forest = with_more_edges(forest)
+                arrays, has_room = tuple(forest), simulation.has_room(forest, n_trees)
+            if n_steps:  # a tree that chance led to a known node needs a further step before it has a leaf
+                steps, masks = self.step(nodes[:n_steps], actions[:n_steps])
+                new_nodes = reached[:n_steps]
+                n_steps, n_leaves, has_room = _take_steps(arrays, steps, masks, new_nodes, requests)
+                self.keep(new_nodes)
+            else:
+                logits, values = self.evaluate(nodes[:n_leaves], leaf_masks[:n_leaves])
+                n_steps, n_leaves, has_room = _take_evaluations(arrays, logits, values, requests)
+        return [(forest, self.in_play)]
 
 
-Expand: TypeAlias = Callable[[NDArray[Any], NDArray[np.int64]], Expansion]
-Evaluate: TypeAlias = Callable[[Any, NDArray[np.bool_]], tuple[Any, Any]]
+@lean_kernel
+def _take_steps(
+    arrays: PlainTuple, steps: Records, masks: Bools, reached: Ints, requests: PlainTuple
+) -> Requests:
+    forest, row = Forest(*arrays), 0
+    for tree in forest.trees:
+        if tree["stage"] == NEEDS_EXPANSION:
+            step = steps[row]
+            if not math.isfinite(step["rewards"]):
+                raise ValueError("TreeSearch needs finite rewards, got NaN or an infinity")
+            simulation.arrive(
+                forest, tree, step["rewards"], step["terminated"], step["turn_passed"], step["outcomes"]
+            )
+            if tree["stage"] == NEEDS_EVALUATION and not step["truncated"]:
+                simulation.add_legal_edges(forest, forest.nodes[tree["node"]], masks[row])
+            reached[row] = tree["node"]
+            row += 1
+    return _list_requests(forest, requests)
 
 
-def call_evaluate(
-    evaluate: Evaluate, observations: Any, masks: NDArray[np.bool_]
-) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-    """Call `evaluate`, and return its logits and values in the shapes that the kernels rely on."""
-    shape = masks.shape
-    result = evaluate(observations, masks)
-    if not isinstance(result, _PAIR) or len(result) != 2:
-        raise TypeError(f"TreeSearch needs evaluate to return (logits, values), got {type(result).__name__}")
-    logits, values = result
-    return as_array(logits, np.float32, shape, "logits"), as_array(values, np.float64, shape[:1], "values")
+@lean_kernel
+def _take_evaluations(
+    arrays: PlainTuple, logits: NDArray[np.float32], values: NDArray[np.float64], requests: PlainTuple
+) -> Requests:
+    forest, row = Forest(*arrays), 0
+    for tree in forest.trees:
+        if tree["stage"] == NEEDS_EVALUATION:
+            simulation.take_evaluation(forest, forest.nodes[tree["node"]], logits[row], values[row])
+            simulation.back_up(forest, tree)
+            row += 1
+    return _list_requests(forest, requests)
 
 
-def call_expand(
-    expand: Expand, n_actions: int, states: NDArray[Any], actions: NDArray[np.int64]
-) -> Expansion:
-    """Call a user's model, and return its `Expansion` with every field, in the shapes that the kernels rely on."""
-    given, each = expand(states, actions), actions.shape
-    if not isinstance(given, Expansion):
-        raise TypeError(f"TreeSearch needs expand to return an Expansion, got {type(given).__name__}")
-    reached = from_tensor(given.states)
-    if not np.can_cast(reached.dtype, states.dtype, "same_kind"):
-        raise TypeError(f"TreeSearch needs states of the roots' dtype {states.dtype}, got {reached.dtype}")
-
-    def optional(name: str, default: NDArray[Any]) -> NDArray[Any]:
-        value = getattr(given, name)
-        return default if value is None else as_array(value, default.dtype, default.shape, name)
-
-    no = np.zeros(each, np.bool_)
-    return Expansion(
-        as_array(reached, states.dtype, states.shape, "states"),
-        as_array(given.rewards, np.float64, each, "rewards"),
-        optional("terminated", no),
-        optional("truncated", no),
-        optional("masks", np.ones((*each, n_actions), np.bool_)),
-        optional("turn_passed", no),
-        optional("outcomes", np.zeros(each, np.int64)),
-    )
-
-
-def uniform_logits(shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[np.float32]:
-    """The prior of a search without a network."""
-    return rng.random(shape, np.float32) * np.float32(TIE_BREAK)
-
-
-def as_array(value: Any, dtype: DTypeLike, shape: tuple[int, ...], name: str) -> NDArray[Any]:
-    """Return an array, a list or a CPU tensor as a plain array that has `shape`."""
-    array = np.asarray(value if type(value) is np.ndarray else from_tensor(value), dtype, order="C")
-    if array.shape != shape:
-        raise ValueError(f"TreeSearch needs {name} of shape {shape}, got {array.shape}")
-    return array
-
-
-def from_tensor(value: Any) -> NDArray[Any]:
-    """Convert anything to a writable array. NumPy takes no PyTorch tensor that has a gradient or is in bfloat16."""
-    if hasattr(value, "detach"):
-        value = value.detach()
-        return np.asarray((value.float() if "bfloat16" in str(value.dtype) else value).numpy())
-    return np.array(value)
+@lean_kernel
+def _list_requests(forest: Forest, requests: PlainTuple) -> Requests:
+    """Let each tree walk. List the steps that they need or, once there are none, their leaves."""
+    nodes, actions, leaf_masks = requests
+    n_steps = n_leaves = 0
+    for tree in forest.trees:
+        if tree["stage"] == WALKING:
+            simulation.walk(forest, tree)
+        if tree["stage"] == NEEDS_EXPANSION:
+            nodes[n_steps], actions[n_steps] = tree["node"], forest.edges[tree["edge"]]["action"]
+            n_steps += 1
+    if n_steps == 0:
+        for tree in forest.trees:
+            if tree["stage"] == NEEDS_EVALUATION:
+                nodes[n_leaves] = tree["node"]
+                simulation.write_mask(forest, forest.nodes[tree["node"]], leaf_masks[n_leaves])
+                n_leaves += 1
+    return n_steps, n_leaves, simulation.has_room(forest, len(forest.trees))

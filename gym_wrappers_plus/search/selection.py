@@ -19,7 +19,7 @@ EXPLORATION = 1.0  # of the upper confidence bound, as a share of the spread of 
 
 @lean_kernel
 def set_priors(node: Record, edges: Records) -> None:
-    """Turn a node's logits into priors. Most nodes are never left again, and are spared this."""
+    """Turn a node's logits into priors. This waits for its second visit, which most nodes never get."""
     first, end = node["first_edge"], node["first_edge"] + node["n_edges"]
     highest = edges[first]["logit"]
     for index in range(first + 1, end):
@@ -31,7 +31,7 @@ def set_priors(node: Record, edges: Records) -> None:
 
 
 @lean_kernel
-def line_up_untried(node: Record, edges: Records) -> None:
+def put_best_untried_first(node: Record, edges: Records) -> None:
     """Move the untried edge with the highest logit right behind the tried ones. The others keep their order.
 
     All untried edges share one value, so no rule would pick another of them.
@@ -82,25 +82,25 @@ def weigh_edges(node: Record, edges: Records, n_actions: int) -> tuple[float, fl
 
 
 @lean_kernel
-def most_owed_edge(node: Record, edges: Records, n_actions: int) -> int:
+def select_by_policy(node: Record, edges: Records, n_actions: int) -> int:
     """Below the root: the edge whose share of the visits is furthest behind the improved policy."""
     first, untried = int(node["first_edge"]), int(node["first_edge"] + node["n_tried"])
     if untried == first:
         return first
     untried_factor, total = weigh_edges(node, edges, n_actions)
     weight_of_a_visit = total / node["visits"]
-    best, most_owed = first, -math.inf
+    best, largest_gap = first, -math.inf
     for index in range(first, untried):
-        owed = edges[index]["weight"] - edges[index]["visits"] * weight_of_a_visit
-        if owed > most_owed:
-            best, most_owed = index, owed
-    if node["n_tried"] < node["n_edges"] and edges[untried]["prior"] * untried_factor > most_owed:
+        gap = edges[index]["weight"] - edges[index]["visits"] * weight_of_a_visit
+        if gap > largest_gap:
+            best, largest_gap = index, gap
+    if node["n_tried"] < node["n_edges"] and edges[untried]["prior"] * untried_factor > largest_gap:
         return untried
     return best
 
 
 @lean_kernel
-def most_promising_edge(tree: Record, node: Record, edges: Records) -> int:
+def select_by_upper_bound(tree: Record, node: Record, edges: Records) -> int:
     """Below the root, under playouts: each edge once, then by upper confidence bound (Kocsis and Szepesvari 2006).
 
     The improved policy trusts its values, so it would give up on a good action after one unlucky playout.
@@ -132,7 +132,7 @@ def _start_phase(tree: Record, simulations: int) -> None:
 
 
 @lean_kernel
-def next_candidate(tree: Record, root: Record, edges: Records, n_actions: int, simulations: int) -> int:
+def select_at_root(tree: Record, root: Record, edges: Records, n_actions: int, simulations: int) -> int:
     """At the root: the best of the candidates that this sweep has not visited."""
     if tree["sweeps_done"] == 0:
         edge = int(root["first_edge"] + root["n_tried"])
@@ -163,19 +163,19 @@ def best_candidate(root: Record, edges: Records, n_actions: int, visits: int) ->
 
 
 @lean_kernel
-def known_outcome(edge: Record, nodes: Records) -> int:
+def select_outcome(edge: Record, nodes: Records) -> int:
     """On an edge of chance: an outcome to go back to, or NOWHERE to draw anew.
 
     Where outcomes seldom repeat, as under noise, drawing every time would keep the tree one step deep. So an edge
     with n visits draws only while it has at most 2 sqrt(n) outcomes (progressive widening, Couetoux et al. 2011).
     Otherwise the outcomes are visited as often as they were drawn.
     """
-    best, most_owed, n_outcomes = NOWHERE, 0.0, 0
+    best, highest, n_outcomes = NOWHERE, 0.0, 0
     child = edge["child"]
     while child != NOWHERE:
-        owed = nodes[child]["draws"] / nodes[child]["visits"]
-        if owed > most_owed:
-            best, most_owed = child, owed
+        draws_per_visit = nodes[child]["draws"] / nodes[child]["visits"]
+        if draws_per_visit > highest:
+            best, highest = child, draws_per_visit
         n_outcomes += 1
         child = nodes[child]["next_outcome"]
     return best if n_outcomes * n_outcomes > 4 * edge["visits"] else NOWHERE
@@ -183,4 +183,5 @@ def known_outcome(edge: Record, nodes: Records) -> int:
 
 @lean_kernel
 def _exp(x: float) -> float:
+    """Single precision is quicker, and the best action always gives 0."""
     return 1.0 if x == 0 else float(math.exp(np.float32(x)))

@@ -1,4 +1,4 @@
-"""One simulation of one tree: walk down, add the state that the model reached, and back its value up.
+"""The kernels of a simulation: walk down, add the state that the model reached, and back its value up.
 
 These kernels know no env. A simulation stops wherever it needs the model, and `tree["stage"]` says what for.
 """
@@ -18,9 +18,52 @@ from gym_wrappers_plus.search.forest import (
     NEEDS_EXPANSION,
     NOWHERE,
     WALKING,
+    Bools,
     Forest,
     Record,
+    SearchSettings,
+    new_forest,
 )
+
+NO_LEGAL_ACTION = "TreeSearch met a state that is not the end of an episode, yet has no legal action"
+
+
+def start_trees(
+    masks: Bools,
+    logits: NDArray[np.float32],
+    values: NDArray[np.float64],
+    noise: NDArray[np.float64],
+    settings: SearchSettings,
+) -> Forest:
+    """Start a tree for each row. `noise` has a number for each legal action, row after row."""
+    forest = new_forest(masks, settings)
+    _add_roots(forest, masks, logits, values, noise)
+    return forest
+
+
+@lean_kernel
+def _add_roots(
+    forest: Forest,
+    masks: Bools,
+    logits: NDArray[np.float32],
+    values: NDArray[np.float64],
+    noise: NDArray[np.float64],
+) -> None:
+    shared = forest.shared[0]
+    for i in range(len(forest.trees)):
+        tree = forest.trees[i]
+        tree["root"] = tree["node"] = add_node(forest, NOWHERE, NOWHERE)
+        tree["stage"], tree["simulations_left"] = WALKING, shared["simulations"]
+        tree["lowest_return"], tree["highest_return"] = math.inf, -math.inf
+        root = forest.nodes[i]
+        root["visits"] = 1
+        add_legal_edges(forest, root, masks[i])
+        take_evaluation(forest, root, logits[i], values[i])
+        selection.set_priors(root, forest.edges)
+        for index in range(root["first_edge"], root["first_edge"] + root["n_edges"]):
+            forest.edges[index]["logit"] += noise[index]
+        selection.put_best_untried_first(root, forest.edges)
+        selection.start_halving(tree, min(shared["candidates"], root["n_edges"]), shared["simulations"])
 
 
 @lean_kernel
@@ -33,23 +76,23 @@ def walk(forest: Forest, tree: Record) -> None:
             back_up(forest, tree)
             continue
         if tree["node"] == tree["root"]:
-            chosen = selection.next_candidate(tree, node, edges, shared["n_actions"], shared["simulations"])
+            chosen = selection.select_at_root(tree, node, edges, shared["n_actions"], shared["simulations"])
         else:
             if node["n_tried"] == 0:
                 selection.set_priors(node, edges)
-                selection.line_up_untried(node, edges)
+                selection.put_best_untried_first(node, edges)
             if shared["noisy_values"]:
-                chosen = selection.most_promising_edge(tree, node, edges)
+                chosen = selection.select_by_upper_bound(tree, node, edges)
             else:
-                chosen = selection.most_owed_edge(node, edges, shared["n_actions"])
+                chosen = selection.select_by_policy(node, edges, shared["n_actions"])
         edge = edges[chosen]
         if chosen == node["first_edge"] + node["n_tried"]:
             edge["child"], edge["visits"], edge["value"] = NOWHERE, 0, 0.0
             node["n_tried"] += 1
-            selection.line_up_untried(node, edges)
+            selection.put_best_untried_first(node, edges)
         child = edge["child"]
         if child != NOWHERE and nodes[child]["outcome"] != CERTAIN:
-            child = selection.known_outcome(edge, nodes)
+            child = selection.select_outcome(edge, nodes)
         if child == NOWHERE:
             tree["edge"], tree["stage"] = chosen, NEEDS_EXPANSION
             return
@@ -104,6 +147,16 @@ def add_edge(forest: Forest, node: Record, action: int) -> None:
 
 
 @lean_kernel
+def add_legal_edges(forest: Forest, node: Record, mask: Bools) -> None:
+    """Give the newest node the actions that `mask` allows."""
+    for action in range(len(mask)):
+        if mask[action]:
+            add_edge(forest, node, action)
+    if node["n_edges"] == 0:
+        raise ValueError(NO_LEGAL_ACTION)
+
+
+@lean_kernel
 def has_room(forest: Forest, n_nodes: int) -> bool:
     """Tell whether the pool has the edges for this many more nodes, were all their actions legal."""
     shared = forest.shared[0]
@@ -111,7 +164,7 @@ def has_room(forest: Forest, n_nodes: int) -> bool:
 
 
 @lean_kernel
-def write_mask(forest: Forest, node: Record, mask: NDArray[np.bool_]) -> None:
+def write_mask(forest: Forest, node: Record, mask: Bools) -> None:
     """Mark a node's legal actions, or all actions after a truncation: no mask may be empty."""
     for action in range(len(mask)):
         mask[action] = node["n_edges"] == 0

@@ -1,22 +1,20 @@
 """`TreeSearch`: its settings, and the way to each kind of model."""
 
-import dataclasses
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from gym_wrappers_plus.core.checks import check_bool, check_float, check_int, check_space
 from gym_wrappers_plus.core.settings import Setting
 from gym_wrappers_plus.core.streams import new_stream
-from gym_wrappers_plus.search.env_model import EnvModel, SingleEnvModel
-from gym_wrappers_plus.search.forest import Forest, SearchSettings, check_size
-from gym_wrappers_plus.search.game_search import GameSearch
-from gym_wrappers_plus.search.model import Evaluate, Expand, call_evaluate, call_expand, from_tensor
-from gym_wrappers_plus.search.model_search import search_model
-from gym_wrappers_plus.search.roots import Plan, plant, read_plan, unsearched_plan
+from gym_wrappers_plus.search.evaluation import Evaluate
+from gym_wrappers_plus.search.forest import SearchSettings, check_size
+from gym_wrappers_plus.search.game_model import GameModel
+from gym_wrappers_plus.search.learnt_model import Expand, LearntModel
+from gym_wrappers_plus.search.model import Model
+from gym_wrappers_plus.search.plan import Plan, read_plan, unsearched_plan
+from gym_wrappers_plus.search.single_env_model import SingleEnvModel
 from gym_wrappers_plus.search.vector_env_model import VectorEnvModel
 from gym_wrappers_plus.wrappers.rewindable import Rewindable
 from gym_wrappers_plus.wrappers.vector_rewindable import VectorRewindable
@@ -79,18 +77,17 @@ class TreeSearch:
             env: A `Rewindable`, single or vector, with `Discrete` actions. It must have been reset.
         """
         space = _check_env(env)
-        game = GameSearch.of(env.env)
+        game = GameModel.of(env.env, self._settings)
         if game is not None:
-            plan = game.plan(self.evaluate, self._settings, self._rng)
+            plan = _search(game)
         else:
+            model = SingleEnvModel if isinstance(env, Rewindable) else VectorEnvModel
             with env.search(planning=True):
-                model = SingleEnvModel if isinstance(env, Rewindable) else VectorEnvModel
-                plan = self._plan_in_env(model(env, self.evaluate, self.discount, self._rng))
+                plan = _search(model(env, self._settings))
         plan.actions[:] += space.start
         if isinstance(env, VectorRewindable):
             return plan
-        rows = (getattr(plan, field.name)[0] for field in dataclasses.fields(plan))
-        return Plan(*(row if row.ndim else row.item() for row in rows))
+        return Plan(*(field[0] if field.ndim > 1 else field.item() for field in vars(plan).values()))
 
     def plan(self, expand: Expand, states: ArrayLike, masks: ArrayLike) -> Plan:
         """Search a model of your own, as in MuZero. `evaluate` then gets its states in place of observations.
@@ -109,38 +106,29 @@ class TreeSearch:
             >>> search.plan(expand, [0, 1], np.ones((2, 3))).actions
             array([2, 1])
         """
-        if self.evaluate is None:
-            raise TypeError(f"{NAME} needs an evaluate function to search a model, got None")
-        roots, legal = from_tensor(states), np.ascontiguousarray(from_tensor(masks) != 0)
-        if legal.ndim != 2 or not legal.size or roots.shape[:1] != legal.shape[:1]:
-            raise ValueError(
-                f"{NAME} needs states of shape (N, ...) and masks of shape (N, A), got {roots.shape} and {legal.shape}"
-            )
-        check_size(legal, self.simulations, roots[:1].nbytes)
-        plan, checked = unsearched_plan(legal), partial(call_expand, expand, legal.shape[1])
-        read_plan(self._search(checked, self.evaluate, roots, legal), plan, np.arange(len(roots)))
-        return plan
+        return _search(LearntModel(expand, states, masks, self._settings))
 
     @property
     def _settings(self) -> SearchSettings:
+        noisy_values = self.evaluate is None
         return SearchSettings(
-            self.simulations, self.candidates, self.discount, self.explore, self.evaluate is None
+            self.evaluate,
+            self.simulations,
+            self.candidates,
+            self.discount,
+            self.explore,
+            noisy_values,
+            self._rng,
         )
 
-    def _plan_in_env(self, model: EnvModel) -> Plan:
-        plan, masks = unsearched_plan(model.masks), model.masks[model.searched]
-        if len(masks):
-            check_size(masks, self.simulations, model.state_bytes)
-            read_plan(self._search(model.expand, model.evaluate, model.roots, masks), plan, model.searched)
-        return plan
 
-    def _search(
-        self, expand: Expand, evaluate: Evaluate, roots: NDArray[Any], masks: NDArray[np.bool_]
-    ) -> Forest:
-        settings = self._settings
-        logits, values = call_evaluate(evaluate, roots.copy(), masks.copy())
-        forest = plant(masks, logits, values, settings.draw_noise(masks, self._rng), settings)
-        return search_model(forest, expand, evaluate, roots)
+def _search(model: Model | GameModel) -> Plan:
+    plan = unsearched_plan(model.masks)
+    if len(model.in_play):
+        check_size(model.masks[model.in_play], model.settings.simulations, model.state_bytes)
+        for forest, envs in model.search():
+            read_plan(forest, plan, envs)
+    return plan
 
 
 def _check_env(env: object) -> gym.spaces.Discrete[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gym_wrappers_plus as gwp
-from gym_wrappers_plus.search import game_search
+from gym_wrappers_plus.search import game_model
 from tests.search.models import Gamble, Lock, Nim, SecondMove, knows_nothing, slow_search
 
 MODES = list(gym.vector.AutoresetMode)
@@ -81,8 +81,8 @@ def test_kernels_and_rewinding_give_the_same_plans(id, keywords, mode):
 
     compiled, rewound = started(make()), started(not_compiled(make()))
     search = gwp.TreeSearch(arbitrary_network, simulations=20, explore=False)
-    assert game_search.GameSearch.of(compiled.env)
-    assert not game_search.GameSearch.of(rewound.env)
+    assert game_model.GameModel.of(compiled.env, None)
+    assert not game_model.GameModel.of(rewound.env, None)
     for _ in range(25):
         assert_same_plan(plan := search(compiled), search(rewound))
         for env in (compiled, rewound):
@@ -197,25 +197,29 @@ def test_a_state_without_a_legal_action_is_a_clear_error(evaluate):
             gwp.TreeSearch(evaluate)(started(env))
 
 
-def test_a_state_that_a_later_draw_replaced_is_freed():
-    class Counted(gwp.Rewindable):
-        def get_state(self):
-            state = super().get_state()
-            state._latest = (*state._latest[:2], {"marker": (marker := Marker())}, False)
-            alive.add(marker)
-            return state
-
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_state_that_a_later_draw_replaced_is_freed(is_vector):
     class Marker:
         pass
 
-    def evaluate(observations, masks):
-        counts.append((len(alive), len(counts)))
-        return knows_nothing(observations, masks)
+    class Marked(gym.Wrapper):
+        """Each state that is saved holds a new marker."""
 
-    (env := Counted(gym.make("FrozenLake-v1"))).reset(seed=0)
+        def get_layer_state(self):
+            alive.add(marker := Marker())
+            counts.append(len(alive))
+            return marker
+
+        def set_layer_state(self, state):
+            pass
+
+    def make():
+        return Marked(gym.make("FrozenLake-v1"))
+
     alive, counts = weakref.WeakSet(), []
-    gwp.TreeSearch(evaluate, simulations=200, seed=0)(env)
-    assert all(states <= nodes + 5 for states, nodes in counts)
+    gwp.TreeSearch(knows_nothing, simulations=100, seed=0)(started(many(make, 1) if is_vector else make()))
+    assert len(counts) > 150  # states were saved
+    assert 50 < max(counts) < 110  # were held at once
 
 
 def test_the_size_limit_counts_large_observations():
@@ -345,7 +349,7 @@ def test_playouts_beat_a_greedy_opponent_and_do_not_depend_on_the_cores(monkeypa
     envs = started(gym.make_vec("Connect4-v0", 64, opponent="greedy"))
     plans = []
     for cores in (1, 3):
-        monkeypatch.setattr(game_search, "usable_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(game_model, "usable_cores", lambda cores=cores: cores)
         plans.append(gwp.TreeSearch(simulations=200, seed=0)(envs))
     assert_same_plan(*plans)
     search = gwp.TreeSearch(simulations=200, seed=0)

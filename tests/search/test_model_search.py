@@ -25,7 +25,7 @@ def test_it_agrees_with_mctx_given_the_same_noise(monkeypatch):
             seed, n_actions, n_roots, simulations, candidates, discount = case
             actions, visits, policy, values, noise = pool.submit(search_with_mctx, *case).result()
             monkeypatch.setattr(
-                SearchSettings, "draw_noise", lambda _, masks, __, noise=noise: np.float64(noise[masks])
+                SearchSettings, "draw_noise", lambda _, masks, noise=noise: np.float64(noise[masks])
             )
             graph = RandomGraph(seed, n_actions)
             search = gwp.TreeSearch(

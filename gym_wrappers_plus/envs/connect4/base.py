@@ -141,7 +141,7 @@ class Connect4(SharesOpponent, GameBatch):
         games = rows[waiting]
         if isinstance(self._opponent, CallableOpponent):
             choices = COLUMN_CELLS[
-                self._opponent(self._observations(games), self._masks(games).view(np.bool_))
+                self._opponent(self.observe(games), self.legal_masks(games).view(np.bool_))
             ]
         else:
             choices = perfect_cells(games[:, OWN], games[:, FILLED])

@@ -158,14 +158,14 @@ class GameBatch:
             f"{self.game.name} has no game in progress{where}: call reset() before step()"
         )
 
-    def _observations(self, rows: Ints) -> Any:
+    def observe(self, rows: Ints) -> Any:
         flat = np.empty((len(rows), self.observation_size), np.float32)
         self._loops.observe_each(rows, self.game_settings, flat)
         if not self._is_reshaped:
             return flat
-        return self.shape_observations(flat, self._masks(rows) if self._is_dict else None)
+        return self.shape_observations(flat, self.legal_masks(rows) if self._is_dict else None)
 
-    def _masks(self, rows: Ints) -> Masks:
+    def legal_masks(self, rows: Ints) -> Masks:
         masks, _ = self._describe(rows, np.ones(len(rows), np.bool_))
         return masks
 

@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.actions import check_actions
+from gym_wrappers_plus.core.attributes import AttributeAccess
 from gym_wrappers_plus.core.autoreset import (
     Infos,
     Mask,
@@ -21,7 +22,7 @@ from gym_wrappers_plus.core.autoreset import (
 from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.settings import Fixed
 from gym_wrappers_plus.core.streams import env_seeds
-from gym_wrappers_plus.core.vector_layer import AttributeAccess, LayerState, VectorSeed, VectorStep
+from gym_wrappers_plus.core.vector_layer import LayerState, VectorSeed, VectorStep
 from gym_wrappers_plus.envs.game.batch import GameBatch, GivenStarts, Setup
 from gym_wrappers_plus.envs.game.interface import STATUS, STREAM, TO_PLAY, TRUNCATED, Ints
 
@@ -81,7 +82,7 @@ class GameVectorEnv(GameBatch, AttributeAccess, gym.vector.VectorEnv[Any, Any, A
         self._start(chosen, seeds, self._given_starts(options, chosen))
         super().reset(seed=seeds[0] if seeds else None)
         self._elapsed[chosen] = 0
-        return self._observations(self.rows), self._infos(chosen)
+        return self.observe(self.rows), self._infos(chosen)
 
     def step(self, actions: Any) -> VectorStep:
         actions = check_actions(self.game.name, actions, self.n_actions, self.num_envs)
@@ -92,12 +93,12 @@ class GameVectorEnv(GameBatch, AttributeAccess, gym.vector.VectorEnv[Any, Any, A
             ended = terminated | truncated
         final: Infos = {}
         if self._restarts_at_once and np.count_nonzero(ended):
-            put_final_observations(final, ended, _unbatch(self._observations(self.rows[ended])))
+            put_final_observations(final, ended, _unbatch(self.observe(self.rows[ended])))
             put_info(final, "final_info", self._infos(ended), ended)
             self._start(ended, None, None)
         infos = self._infos(self._everyone)
         return (
-            self._observations(self.rows),
+            self.observe(self.rows),
             rewards,
             terminated,
             truncated,
@@ -106,7 +107,7 @@ class GameVectorEnv(GameBatch, AttributeAccess, gym.vector.VectorEnv[Any, Any, A
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return the legal actions, bool (num_envs, n_actions)."""
-        return self._masks(self.rows).view(np.bool_)
+        return self.legal_masks(self.rows).view(np.bool_)
 
     def render(self) -> tuple[Any, ...]:
         return self._frames()

@@ -1,16 +1,13 @@
-"""The two ends of a search: planting the roots, and reading the plan off them."""
+"""The result of a search, and how it is read off the roots."""
 
-import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.jit import lean_kernel
-from gym_wrappers_plus.search import selection, simulation
-from gym_wrappers_plus.search.forest import NOWHERE, WALKING, Forest, SearchSettings, new_forest
-from gym_wrappers_plus.search.model import NO_LEGAL_ACTION
+from gym_wrappers_plus.search import selection
+from gym_wrappers_plus.search.forest import Bools, Forest, Ints
 
 
 @dataclass(frozen=True)
@@ -41,20 +38,7 @@ class Plan:
     chosen_values: NDArray[np.float64]
 
 
-def plant(
-    masks: NDArray[np.bool_],
-    logits: NDArray[np.float32],
-    values: NDArray[np.float64],
-    noise: NDArray[np.float64],
-    settings: SearchSettings,
-) -> Forest:
-    """Start a tree for each row. `noise` has a number for each legal action, row after row."""
-    forest = new_forest(masks, settings)
-    _plant(forest, masks, logits, values, noise)
-    return forest
-
-
-def unsearched_plan(masks: NDArray[np.bool_]) -> Plan:
+def unsearched_plan(masks: Bools) -> Plan:
     """The plan for envs that are not searched: the first legal action, and zeros."""
     values, chosen_values = np.zeros((2, len(masks)))
     actions = masks.argmax(axis=1)
@@ -63,50 +47,15 @@ def unsearched_plan(masks: NDArray[np.bool_]) -> Plan:
     return Plan(actions, policy, values, np.zeros(masks.shape, np.int32), chosen_values)
 
 
-def read_plan(forest: Forest, plan: Plan, rows: NDArray[np.intp]) -> None:
+def read_plan(forest: Forest, plan: Plan, rows: Ints) -> None:
     """Write what tree i found into the row `rows[i]` of `plan`."""
     _read_plan(forest, rows, plan.actions, plan.policy, plan.values, plan.visits, plan.chosen_values)
 
 
 @lean_kernel
-def add_legal_edges(forest: Forest, node: Any, mask: NDArray[np.bool_]) -> None:
-    """Give the newest node the actions that `mask` allows."""
-    for action in range(len(mask)):
-        if mask[action]:
-            simulation.add_edge(forest, node, action)
-    if node["n_edges"] == 0:
-        raise ValueError(NO_LEGAL_ACTION)
-
-
-@lean_kernel
-def _plant(
-    forest: Forest,
-    masks: NDArray[np.bool_],
-    logits: NDArray[np.float32],
-    values: NDArray[np.float64],
-    noise: NDArray[np.float64],
-) -> None:
-    shared = forest.shared[0]
-    for i in range(len(forest.trees)):
-        tree = forest.trees[i]
-        tree["root"] = tree["node"] = simulation.add_node(forest, NOWHERE, NOWHERE)
-        tree["stage"], tree["simulations_left"] = WALKING, shared["simulations"]
-        tree["lowest_return"], tree["highest_return"] = math.inf, -math.inf
-        root = forest.nodes[i]
-        root["visits"] = 1
-        add_legal_edges(forest, root, masks[i])
-        simulation.take_evaluation(forest, root, logits[i], values[i])
-        selection.set_priors(root, forest.edges)
-        for index in range(root["first_edge"], root["first_edge"] + root["n_edges"]):
-            forest.edges[index]["logit"] += noise[index]
-        selection.line_up_untried(root, forest.edges)
-        selection.start_halving(tree, min(shared["candidates"], root["n_edges"]), shared["simulations"])
-
-
-@lean_kernel
 def _read_plan(
     forest: Forest,
-    rows: NDArray[np.intp],
+    rows: Ints,
     actions: NDArray[np.int64],
     policy: NDArray[np.float32],
     values: NDArray[np.float64],

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.attributes import call_each, has_attribute
 from gym_wrappers_plus.core.autoreset import Infos, Mask
-from gym_wrappers_plus.core.vector_layer import call_each, has_attribute
-
-Players = NDArray[np.int8]
 
 
-class Turns:
+class Players:
     """Numbers the players 0 and 1, whatever the env calls them. Where nobody opposes another, all are player 0."""
 
     def __init__(self, env: Any) -> None:
@@ -29,11 +27,13 @@ class Turns:
         self._cooperates = "common" in payoffs
         self._numbers = _PlayerNumbers()
 
-    def player(self, info: Infos, mover: int | None = None) -> int:
+    def to_move(self, info: Infos, mover: int | None = None) -> int:
         """Return who is to move in a single env. `mover` made the last step, and is None at a root."""
         return self._number(None if self._cooperates else info.get("to_play"), mover)
 
-    def players(self, infos: Infos, asked: Mask, movers: Players | None = None) -> Players:
+    def each_to_move(
+        self, infos: Infos, asked: Mask, movers: NDArray[np.int8] | None = None
+    ) -> NDArray[np.int8]:
         """Return who is to move in the `asked` envs of a vector. The others keep their mover."""
         names = None if self._cooperates else infos.get("to_play")
         named = asked & (names is not None and infos.get("_to_play", True))
@@ -56,6 +56,8 @@ class Turns:
 
 
 class _PlayerNumbers(dict[Hashable, int]):
+    """Numbers each name as it is first seen."""
+
     def __missing__(self, name: Hashable) -> int:
         if len(self) == 2:
             raise ValueError(
