@@ -44,8 +44,8 @@ class Task:
 
 
 TASKS = {
-    "connect4": Task("R2-Connect4-v0", 2_000_000, 200_000, 256, 16, 1024, 128, games_averaged=1000),
-    "cartpole": Task("PomdpP-CartPole-v0", 600_000, 150_000, 16, 64, 256, 64, entropy=0.0, discount=0.98),
+    "connect4": Task("R2-Connect4-v0", 2_000_000, 130_000, 256, 16, 1024, 128, games_averaged=1000),
+    "cartpole": Task("PomdpP-CartPole-v0", 600_000, 36_000, 16, 64, 256, 64, entropy=0.0, discount=0.98),
     "pong": Task("PomdpRam-Pong-v0", 7_000_000, 65_536, 32, 128, 512, 256, 5e-4, epochs=3, games_averaged=30),
 }
 

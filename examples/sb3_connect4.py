@@ -18,7 +18,7 @@ from sb3_contrib.common.maskable.evaluation import evaluate_policy
 import gym_wrappers_plus as gwp
 
 ENV_ID = "R2-Connect4-v0"
-ROUND = 40 * 4096  # steps between two points of the curve
+ROUND, SHORT_ROUND = 40 * 4096, 25 * 4096  # steps between two points of the curve
 
 
 def win_rate(model: MaskablePPO, seed: int) -> float:
@@ -43,8 +43,8 @@ def main(seed: int = 0, short: bool = False, out: Path = Path("runs/sb3_connect4
         seed=seed,
     )
     curve = [(0, win_rate(model, seed=1_000_000))]
-    for index in track(range(2 if short else 12), description=ENV_ID):
-        model.learn(ROUND, reset_num_timesteps=False)
+    for index in track(range(1 if short else 12), description=ENV_ID):
+        model.learn(SHORT_ROUND if short else ROUND, reset_num_timesteps=False)
         curve.append((model.num_timesteps, win_rate(model, seed=1_000_000 + 1000 * (index + 1))))
 
     out.mkdir(parents=True, exist_ok=True)

@@ -49,7 +49,7 @@ def main(seed: int = 0, short: bool = False, out: Path = Path("runs/sb3_self_pla
     model = MaskablePPO("MlpPolicy", env, policy_kwargs=network, seed=seed, **settings)
 
     past, curve = [], []
-    for swap in track(range(1, 41 if short else 501), description="self-play"):
+    for swap in track(range(1, 21 if short else 501), description="self-play"):
         model.learn(4096, reset_num_timesteps=False)
         past.append(Snapshot(model, rng))
         env.env_method("set_opponent", past[rng.integers(len(past) // 2, len(past))])
