@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.vector.info_columns import InfoColumns, to_columns
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
-from gym_wrappers_plus.vector.stepping import step_each
+from gym_wrappers_plus.vector.stepping import FinalStep, step_each
 
 EnvFn: TypeAlias = Callable[[], gym.Env[Any, Any]]
 EnvWrapper: TypeAlias = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]
@@ -44,15 +44,15 @@ class EnvGroup:
 
     def step(
         self, actions: Any, restart: Sequence[bool], same_step: bool
-    ) -> tuple[Observations, list[float], list[bool], list[bool], InfoColumns]:
+    ) -> tuple[Observations, list[float], list[bool], list[bool], InfoColumns, list[FinalStep]]:
         """Step the envs, as `step_each` does."""
-        observations, rewards, terminated, truncated, infos = step_each(
+        observations, rewards, terminated, truncated, infos, finals = step_each(
             self._envs, actions, restart, same_step
         )
         for env, observation in enumerate(observations, self._part.start):
             self._buffer.write(env, observation)
         columns = to_columns(infos, self._part.start)
-        return self._unshared_observations(), rewards, terminated, truncated, columns
+        return self._unshared_observations(), rewards, terminated, truncated, columns, finals
 
     def apply(self, function: EnvFunction, calls: Sequence[tuple[int, Any]]) -> list[Any]:
         """Return `function(env, argument)` for each pair of an env's position in the vector and an argument."""

@@ -25,7 +25,7 @@ from gym_wrappers_plus.core.vector_layer import VectorSeed, VectorStep
 from gym_wrappers_plus.vector.env_group import EnvFn, EnvFunction, EnvGroup, EnvWrapper, Observations
 from gym_wrappers_plus.vector.info_columns import join_columns
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
-from gym_wrappers_plus.vector.stepping import split_actions
+from gym_wrappers_plus.vector.stepping import put_final_steps, split_actions
 from gym_wrappers_plus.vector.worker import Worker, dumps
 
 _NAME = "ProcessVectorEnv"
@@ -133,11 +133,14 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         arguments = [(actions[part], self._ended[part], same_step) for part in self._parts]
         results = self._ask("step", arguments, self.closes_on_error)
-        observations, *outcomes, columns = zip(*results, strict=True)
+        observations, *outcomes, columns, finals = zip(*results, strict=True)
         rewards, terminated, truncated = (np.array([*itertools.chain(*lists)]) for lists in outcomes)
-        if not same_step:
+        infos = join_columns(self, columns)
+        if any(finals):
+            put_final_steps(self, infos, terminated | truncated, [*itertools.chain(*finals)])
+        elif not same_step:
             self._ended = (terminated | truncated).tolist()
-        return self._gather(observations), rewards, terminated, truncated, join_columns(self, columns)
+        return self._gather(observations), rewards, terminated, truncated, infos
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")

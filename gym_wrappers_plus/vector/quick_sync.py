@@ -12,7 +12,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from gym_wrappers_plus.core.gymnasium_internals import get_sync_state, set_sync_state
 from gym_wrappers_plus.core.vector_layer import VectorStep
 from gym_wrappers_plus.vector.info_columns import join_columns, to_columns
-from gym_wrappers_plus.vector.stepping import split_actions, step_each
+from gym_wrappers_plus.vector.stepping import put_final_steps, split_actions, step_each
 
 
 class QuickSyncVectorEnv(SyncVectorEnv[Any, Any]):
@@ -27,12 +27,15 @@ class QuickSyncVectorEnv(SyncVectorEnv[Any, Any]):
             raise gym.error.ResetNeeded(f"{self} needs a reset of the envs {ended.nonzero()[0].tolist()}")
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         restart = [False] * self.num_envs if same_step else ended.tolist()
-        observations, rewards, terminations, truncations, each_info = step_each(
+        observations, rewards, terminations, truncations, each_info, finals = step_each(
             self.envs, actions, restart, same_step
         )
         terminated, truncated = np.array(terminations, np.bool_), np.array(truncations, np.bool_)
-        set_sync_state(self, observations, terminated | truncated)  # the inherited `reset` reads these
+        ended = terminated | truncated
+        set_sync_state(self, observations, ended)  # the inherited `reset` reads these
         infos = join_columns(self, [to_columns(each_info)]) if any(each_info) else {}
+        if finals:
+            put_final_steps(self, infos, ended, finals)
         return self._batch(observations), np.array(rewards, np.float64), terminated, truncated, infos
 
     def _batch(self, observations: list[Any]) -> Any:

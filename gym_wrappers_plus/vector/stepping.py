@@ -1,15 +1,20 @@
 """Stepping separate envs one after another, with Gymnasium's autoreset rules."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import iterate
 
-from gym_wrappers_plus.core.autoreset import Infos
+from gym_wrappers_plus.core.autoreset import Infos, Mask, put_info
 from gym_wrappers_plus.core.copies import copy_observation, copy_output
+from gym_wrappers_plus.core.gymnasium_internals import add_info
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
+
+FinalStep: TypeAlias = tuple[
+    Any, Infos
+]  # the last observation and info of an env that was reset on the same step
 
 
 def split_actions(envs: AnyVectorEnv, actions: Any) -> Any:
@@ -23,13 +28,14 @@ def split_actions(envs: AnyVectorEnv, actions: Any) -> Any:
 
 def step_each(
     envs: Sequence[gym.Env[Any, Any]], actions: Any, restart: Sequence[bool], same_step: bool
-) -> tuple[list[Any], list[float], list[bool], list[bool], list[Infos]]:
+) -> tuple[list[Any], list[float], list[bool], list[bool], list[Infos], list[FinalStep]]:
     """Step each env, or reset it where `restart` says so. Under `same_step`, an env that ends is reset at once.
 
     Returns:
-        Lists of the envs' observations, rewards, terminations, truncations and infos.
+        Lists of the envs' observations, rewards, terminations, truncations and infos, and the final steps of the
+        envs that `same_step` has reset.
     """
-    observations, infos = [], []
+    observations, infos, finals = [], [], []
     rewards, terminations, truncations = [0.0] * len(envs), [False] * len(envs), [False] * len(envs)
     for i, env in enumerate(envs):
         if restart[i]:
@@ -40,9 +46,19 @@ def step_each(
             if terminated or truncated:
                 terminations[i], truncations[i] = bool(terminated), bool(truncated)
                 if same_step:  # the reset may write to the env's arrays again
-                    final = {"final_obs": copy_observation(observation), "final_info": copy_output(info)}
+                    finals.append((copy_observation(observation), copy_output(info)))
                     observation, info = env.reset()
-                    info = {**final, **info}
         observations.append(observation)
         infos.append({**info})  # envs of one class may all fill the same dict
-    return observations, rewards, terminations, truncations, infos
+    return observations, rewards, terminations, truncations, infos, finals
+
+
+def put_final_steps(envs: AnyVectorEnv, infos: Infos, ended: Mask, finals: Sequence[FinalStep]) -> None:
+    """Add `final_obs` and `final_info` to the infos of a vector env. `finals` has an entry for each env in `ended`."""
+    observations = np.empty(envs.num_envs, object)
+    final_infos: Infos = {}
+    for env, (observation, info) in zip(ended.nonzero()[0].tolist(), finals, strict=True):
+        observations[env] = observation
+        add_info(envs, final_infos, info, env)
+    put_info(infos, "final_obs", observations, ended)
+    put_info(infos, "final_info", final_infos, ended)
