@@ -6,19 +6,22 @@ BIN := .venv/bin
 demo: .venv/core
 	$(BIN)/gwp rollout R2-Connect4-v0 --episodes 20000 --seed 0 --gif runs/connect4.gif
 
+# Each test process has one core, so threads in BLAS and PyTorch would only wait for each other.
+test test-lowest: export OMP_NUM_THREADS = 1
+
 test: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 # Each `name>=version` among the dependencies becomes `name==version`, in an environment of its own.
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	sed -n '/^dependencies/,/^]/s/ *"\([a-z0-9-]*\).*>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-lowest/floors.txt
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/floors.txt --editable ".[dev]"
-	.venv-lowest/bin/pytest -n auto --ignore tests/test_examples.py
+	.venv-lowest/bin/pytest -n auto --dist worksteal --ignore tests/test_examples.py
 
 docs: .venv/docs
 	$(BIN)/mkdocs build --strict

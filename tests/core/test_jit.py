@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+from types import ModuleType
 
 import numba
 import numpy as np
 import pytest
 
 from gym_wrappers_plus.core.jit import inline_kernel, kernel, lean_kernel, specialise, unchecked
+from gym_wrappers_plus.core.jit.cache import fingerprint
 from gym_wrappers_plus.core.jit.intrinsics import copy_bytes, prefetch_address
 from gym_wrappers_plus.core.splitmix import random_bits
 
@@ -56,24 +58,29 @@ def run(tmp_path):
     return run
 
 
-def test_a_kernel_is_cached_until_a_constant_or_kernel_of_another_file_changes(run, tmp_path):
-    assert (run(), run()) == (["1111", "0"], ["1111", "1"])
-    for name, old, new, total in (
-        ("constants.py", "= 1,", "= 2,", "1112"),
-        ("constants.py", " 10,", " 20,", "1122"),
-        ("constants.py", "[100]", "[200]", "1222"),
-        ("callee.py", "1000", "2000", "2222"),
-    ):
-        (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
-        assert run() == [total, "0"]
+def test_a_kernel_is_cached_until_its_files_are_damaged_or_an_imported_constant_changes(run, tmp_path):
+    assert run() == ["1111", "0"]
+    for pattern in ("*.nbi", "*.nbc"):
+        for path in (tmp_path / "__pycache__").glob(pattern):
+            path.write_bytes(b"")
+        assert run() == ["1111", "0"]
+    assert run() == ["1111", "1"]
+    (tmp_path / "constants.py").write_text(FILES["constants.py"].replace("= 1,", "= 2,"))
+    assert run() == ["1112", "0"]
 
 
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
-def test_an_empty_file_in_the_cache_is_replaced(run, tmp_path, pattern):
-    run()
-    for path in (tmp_path / "__pycache__").glob(pattern):
-        path.write_bytes(b"")
-    assert (run(), run()) == (["1111", "0"], ["1111", "1"])
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+def test_the_cache_key_changes_with_each_constant_and_kernel_of_another_file(monkeypatch):
+    def key(old="", new=""):
+        for name, text in FILES.items():
+            module = ModuleType(name.removesuffix(".py"))
+            monkeypatch.setitem(sys.modules, module.__name__, module)
+            exec(text.replace(old, new).partition("print")[0], vars(module))
+        return fingerprint(module.total)
+
+    edits = [("", ""), ("= 1,", "= 2,"), (" 10,", " 20,"), ("[100]", "[200]"), ("1000", "2000")]
+    assert key() == key()
+    assert len({key(*edit) for edit in edits}) == len(edits)
 
 
 def test_kernels_run_on_a_full_disk(run):

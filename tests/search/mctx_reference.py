@@ -10,6 +10,7 @@ def search_with_mctx(seed, n_actions, n_roots, simulations, candidates, discount
     import jax.numpy as jnp
     import mctx
 
+    jax.config.update("jax_disable_most_optimizations", True)  # compiling takes longer than searching
     graph = RandomGraph(seed, n_actions)
     logits, values = jnp.where(graph.masks, graph.logits, -1e30), jnp.array(graph.values)
     discounts = jnp.where(graph.ends, 0.0, jnp.where(graph.turn_passes, -discount, discount))
@@ -24,16 +25,18 @@ def search_with_mctx(seed, n_actions, n_roots, simulations, candidates, discount
         )
         return step, reached
 
-    roots = jnp.arange(n_roots)
-    found = mctx.gumbel_muzero_policy(
-        (),
-        jax.random.key(seed),
-        mctx.RootFnOutput(prior_logits=logits[roots], value=values[roots], embedding=roots),
-        expand,
-        simulations,
-        invalid_actions=~graph.masks[:n_roots],
-        max_num_considered_actions=candidates,
-    )
-    summary, noise = found.search_tree.summary(), found.search_tree.extra_data.root_gumbel
-    results = found.action, summary.visit_counts, found.action_weights, summary.value, noise
-    return [np.asarray(each) for each in results]
+    @jax.jit
+    def search(roots):
+        found = mctx.gumbel_muzero_policy(
+            (),
+            jax.random.key(seed),
+            mctx.RootFnOutput(prior_logits=logits[roots], value=values[roots], embedding=roots),
+            expand,
+            simulations,
+            invalid_actions=~graph.masks[:n_roots],
+            max_num_considered_actions=candidates,
+        )
+        summary, noise = found.search_tree.summary(), found.search_tree.extra_data.root_gumbel
+        return found.action, summary.visit_counts, found.action_weights, summary.value, noise
+
+    return [np.asarray(each) for each in search(jnp.arange(n_roots))]
