@@ -11,7 +11,7 @@ import numpy as np
 
 import gym_wrappers_plus as gwp
 from benchmarks.timing import Row
-from gym_wrappers_plus.envs.connect4.solver import batch, book, transpositions
+from gym_wrappers_plus.envs.connect4.solver import book, scores, transpositions
 
 
 class Kind(NamedTuple):
@@ -75,7 +75,7 @@ def position_rows(kind: Kind, lines: list[list[int]]) -> Iterator[Row]:
         [bitbully.Board(each) for each in lines],
         observe(lines),
     )
-    with mock.patch.object(batch, "book_for", return_value=book.NO_BOOK):
+    with mock.patch.object(scores, "book_for", return_value=book.NO_BOOK):
         one_core, all_cores, mtdf, null_window = race(
             lines,
             lambda: gwp.connect4.solve(observations, each_move=False, n_threads=1),
@@ -97,7 +97,7 @@ def move_row(lines: list[list[int]]) -> Row:
         lines,
         lambda: np.nan_to_num(gwp.connect4.solve(observations, n_threads=1), nan=99),
         lambda: [
-            [scores.get(column, 99) for column in range(7)] for scores in map(peer.score_all_moves, boards)
+            [found.get(column, 99) for column in range(7)] for found in map(peer.score_all_moves, boards)
         ],
         clear=peer.reset_transposition_table,
     )

@@ -60,14 +60,12 @@ def take_limit_from_make() -> int | None:
     if caller.f_globals is not vars(registration) or caller.f_code.co_name != "make":
         return None
     variables = caller.f_locals
-    limit = check_limit("max_episode_steps", variables["max_episode_steps"])
-    spec = variables["env_spec"]
-    # The spec's field yields to a keyword, and to the kwargs, where `make_vec` notes the limit that it was given.
-    if (
-        limit is None
-        and variables["kwargs"].get("time_limit") is None
-        and "max_episode_steps" not in spec.kwargs
-    ):
+    spec, limit = variables["env_spec"], check_limit("max_episode_steps", variables["max_episode_steps"])
+    if variables["kwargs"].get("time_limit") is not None:  # it wins, as it must in `make_vec`
+        limit = None
+    elif (
+        limit is None and "max_episode_steps" not in spec.kwargs
+    ):  # where `make_vec` notes the limit that it got
         limit = spec.max_episode_steps
     if limit == NO_LIMIT:  # a spec without max_episode_steps would otherwise stand for the base's limit
         variables["env_spec_kwargs"]["time_limit"] = NO_LIMIT

@@ -36,6 +36,7 @@ def test_make_still_has_the_variables_that_we_read():
         ({"max_episode_steps": -1}, None),
         ({"time_limit": 5}, 5),
         ({"time_limit": 300}, 300),
+        ({"time_limit": 7, "max_episode_steps": 9}, 7),
     ],
 )
 def test_the_limit_is_what_was_asked_for(kwargs, expected):

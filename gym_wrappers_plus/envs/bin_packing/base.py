@@ -14,7 +14,7 @@ from gym_wrappers_plus.envs.game.interface import Ints
 NAME = rules.BIN_PACKING.name
 MAX_ITEMS = 1000
 MAX_SIDE = {2: 1000, 3: 32}  # by the number of dimensions
-UNKNOWN = -1  # the home of an item that the user gave
+UNKNOWN = -1  # in the solution, for an item that the user gave
 
 
 class BinPacking(GameBatch):
@@ -47,46 +47,48 @@ class BinPacking(GameBatch):
         high = np.repeat(np.array([1, n_items], np.float32), [(n_axes + 1) * n_items, n_cells])
         return Setup(
             settings=(n_items, n_axes, n_rotations, side, depth, _is_corners(placements)),
-            row_size=rules.PARTS + 2 * n_items + len(high),
+            row_size=rules.TASK + 2 * n_items + len(high),
             observation_space=spaces.Box(np.zeros_like(high), high),
             n_actions=n_items * n_rotations * depth * side,
         )
 
     def _start_at(self, rows: Ints, option: str, starts: list[Any]) -> None:
-        tasks = np.array([self._own_task(given, rows.shape[1]) for given in starts])
+        own = np.array([self._row_with_items(given, rows.shape[1]) for given in starts])
         self._loops.start_each(rows, self.game_settings, np.ones(len(rows), np.bool_))
-        rows[:, rules.N_WAITING], rows[:, rules.PARTS :] = tasks[:, rules.N_WAITING], tasks[:, rules.PARTS :]
+        rows[:, rules.N_WAITING], rows[:, rules.TASK :] = own[:, rules.N_WAITING], own[:, rules.TASK :]
 
-    def _own_task(self, given: Any, row_size: int) -> Ints:
+    def _row_with_items(self, given: Any, row_size: int) -> Ints:
         table = np.asarray(given, object)
         if table.shape[1:] != (self.n_axes,) or not 1 <= len(table) <= self.n_items:
             what = "(width, depth, height) triples" if self.n_axes == 3 else "(width, height) pairs"
             raise ValueError(f"{NAME} needs items to be 1 to {self.n_items} {what}, got {given!r}")
-        task = np.zeros(row_size, np.int64)
-        homes, _, sizes, placed, _ = rules.parts(task, self.game_settings)
-        sizes[: table.size] = [
+        row = np.zeros(row_size, np.int64)
+        task = rules.task_in(row, self.game_settings)
+        task.sizes[: table.size] = [
             check_int(NAME, f"a side of items[{k}]", length, 1, self.side)
             for k, size in enumerate(table)
             for length in size
         ]
-        homes[:] = UNKNOWN
-        placed[len(table) :] = self.side  # a spare slot is an item of no size that is already in the bin
-        task[rules.N_WAITING] = len(table)
-        return task
+        task.solution[:] = UNKNOWN
+        # A spare slot is an item of no size that is already in the bin.
+        task.placed[len(table) :] = self.side
+        row[rules.N_WAITING] = len(table)
+        return row
 
-    def _draw(self, row: Ints) -> Any:
+    def _render_row(self, row: Ints) -> Any:
         from gym_wrappers_plus.envs.bin_packing import render  # loads OpenCV
 
-        _, drops, sizes, is_placed, _ = rules.parts(row, self.game_settings)
+        task = rules.task_in(row, self.game_settings)
         unturned = [
-            render.Box(k, 0, 0, 0, *rules.extent(sizes, self.n_axes, k, 0)) for k in range(self.n_items)
+            render.Box(k, 0, 0, 0, *rules.extent(task.sizes, self.n_axes, k, 0)) for k in range(self.n_items)
         ]
         items = [box for box in unturned if box.width]
         shape = (self.n_items * self.side, *self.game_settings[[rules.N_ROTATIONS, rules.DEPTH, rules.SIDE]])
+        positions = np.transpose(np.unravel_index(task.positions, shape)).tolist()
         placed = [
-            render.Box(k, x, y, z, *rules.extent(sizes, self.n_axes, k, rotation))
-            for k, (z, rotation, y, x) in enumerate(np.transpose(np.unravel_index(drops, shape)).tolist())
-            if is_placed[k] and k < len(items)
+            render.Box(k, x, y, z, *rules.extent(task.sizes, self.n_axes, k, rotation))
+            for k, (z, rotation, y, x) in enumerate(positions)
+            if task.placed[k] and k < len(items)
         ]
         draw = render.as_text if self.render_mode == "ansi" else render.as_image
         return draw(items, placed, self.side, self.n_axes == 3)

@@ -51,12 +51,12 @@ class BinPackingEnv(BinPacking, GameEnv, gym.Env[Any, Any]):
     def solution(self) -> list[int]:
         """Return the actions that rebuild the uncut block from an empty bin. The mask allows each in its turn."""
         (row,) = self.rows
-        homes, *_ = rules.parts(row, self.game_settings)
-        if row[STATUS] == NOT_STARTED or UNKNOWN in homes:
+        cells = rules.task_in(row, self.game_settings).solution
+        if row[STATUS] == NOT_STARTED or UNKNOWN in cells:
             raise ValueError(f"{NAME} knows a solution only for the items that it cut itself")
         n_cells = self.side ** (self.n_axes - 1)
         # In this order each item goes to the lowest free cell that is furthest front and left, which is a corner.
-        return [int(k * (self.n_actions // self.n_items) + homes[k] % n_cells) for k in homes.argsort()]
+        return [int(k * (self.n_actions // self.n_items) + cells[k] % n_cells) for k in cells.argsort()]
 
 
 class BinPacking3DEnv(BinPackingEnv, gym.Env[Any, Any]):

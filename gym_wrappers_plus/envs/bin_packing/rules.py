@@ -6,7 +6,7 @@ Unsigned indices in the inner loops spare Numba's test for a negative one.
 
 import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,8 @@ from gym_wrappers_plus.envs.game.interface import FINISHED, HEADER, STATUS, STRE
 
 N_ITEMS, N_AXES, N_ROTATIONS, SIDE, DEPTH, CORNERS_ONLY = range(6)  # the settings; DEPTH is the side along y
 
-# A row holds the number of items that wait, the volume and the bounding box of the pile, and then the `parts`.
-N_WAITING, VOLUME, LEFT, RIGHT, FRONT, BACK, TOP, PARTS = range(HEADER, HEADER + 8)
+# A row holds the number of items that wait, the volume and the bounding box of the pile, and then the `Task`.
+N_WAITING, VOLUME, LEFT, RIGHT, FRONT, BACK, TOP, TASK = range(HEADER, HEADER + 8)
 
 # For each rotation in 3-D, which of the item's own axes lies along x, y and z.
 ROTATIONS = np.array([(0, 1, 2), (2, 1, 0), (1, 0, 2), (0, 2, 1), (1, 2, 0), (2, 0, 1)])
@@ -37,56 +37,62 @@ def _distinct_rotations() -> Ints:
 DISTINCT_ROTATIONS = _distinct_rotations()
 
 
-@view_kernel
-def parts(row: Ints, settings: Ints) -> tuple[Ints, Ints, Ints, Ints, Ints]:
-    """View the rest of a row. The last three parts are the observation, times the side.
+class Task(NamedTuple):
+    """Views of the rest of a row. The last three are the observation, times the side.
 
-    Returns:
-        homes: For each item, the cell `(z * depth + y) * side + x` of its corner in the uncut block.
-        drops: For each placed item, `(z * rotations + rotation) * depth * side + y * side + x`.
+    Attributes:
+        solution: For each item, the cell `(z * depth + y) * side + x` of its corner in the uncut block.
+        positions: For each placed item, `((z * rotations + rotation) * depth + y) * side + x`.
         sizes: The sizes of the items, end to end.
         placed: For each item, the side if it is placed, or else 0.
         heights: Of the pile on each cell of the floor, which is `2 * side - 1` wide, from the front.
     """
+
+    solution: Ints
+    positions: Ints
+    sizes: Ints
+    placed: Ints
+    heights: Ints
+
+
+@view_kernel
+def task_in(row: Ints, settings: Ints) -> Task:
+    """View the items and the pile of a row."""
     n = settings[N_ITEMS]
-    sizes = PARTS + 2 * n
+    positions, sizes = TASK + n, TASK + 2 * n
     placed = sizes + n * settings[N_AXES]
-    return (
-        row[PARTS : PARTS + n],
-        row[PARTS + n : sizes],
-        row[sizes:placed],
-        row[placed : placed + n],
-        row[placed + n :],
+    heights = placed + n
+    return Task(
+        row[TASK:positions], row[positions:sizes], row[sizes:placed], row[placed:heights], row[heights:]
     )
 
 
 @inline_kernel
 def start(row: Ints, settings: Ints) -> None:
     """Cut the block into items, each time along one of all possible straight cuts, and shuffle them."""
-    homes, _, sizes, _, _ = parts(row, settings)
-    n_axes, side = settings[N_AXES], settings[SIDE]
-    row[N_WAITING], row[LEFT], row[FRONT] = len(homes), side, side
+    task, n_axes, side = task_in(row, settings), settings[N_AXES], settings[SIDE]
+    solution, sizes = task.solution, task.sizes
+    row[N_WAITING], row[LEFT], row[FRONT] = len(solution), side, side
     for axis in range(n_axes):
         sizes[axis] = side
     n_cuts = n_axes * (side - 1)
-    for new in range(1, len(homes)):
-        cut, entry = random_below(row, STREAM, n_cuts), 0
+    for new in range(1, len(solution)):
+        cut, entry = random_below(row, STREAM, n_cuts), 0  # `entry` becomes the length in `sizes` that is cut
         while cut >= sizes[np.uint64(entry)] - 1:
             cut -= sizes[np.uint64(entry)] - 1
             entry += 1
-        piece, cut_axis = _split(entry, n_axes)
+        piece, cut_axis = _divmod(entry, n_axes)
         n_cuts -= sizes[entry]  # the piece's cuts along the other axes double, and this one is used up
         for axis in range(n_axes):
             sizes[new * n_axes + axis] = sizes[piece * n_axes + axis]
             n_cuts += sizes[piece * n_axes + axis] - 1
         sizes[entry] = cut + 1
         sizes[new * n_axes + cut_axis] -= cut + 1
-        homes[new] = homes[piece] + (cut + 1) * (
-            1 if cut_axis == 0 else side if cut_axis == 1 else side * side
-        )
-    for last in range(len(homes) - 1, 0, -1):
+        stride = 1 if cut_axis == 0 else side if cut_axis == 1 else side * side
+        solution[new] = solution[piece] + (cut + 1) * stride
+    for last in range(len(solution) - 1, 0, -1):
         other = random_below(row, STREAM, last + 1)
-        homes[last], homes[other] = homes[other], homes[last]
+        solution[last], solution[other] = solution[other], solution[last]
         for axis in range(n_axes):
             a, b = np.uint64(last * n_axes + axis), np.uint64(other * n_axes + axis)
             sizes[a], sizes[b] = sizes[b], sizes[a]
@@ -104,14 +110,15 @@ def extent(sizes: Ints, n_axes: int, item: int, rotation: int) -> tuple[int, int
 @inline_kernel
 def step(row: Ints, settings: Ints, action: int) -> float:
     """Drop an item onto the pile. An item that is placed stands for the next one that is not."""
-    _, drops, sizes, placed, heights = parts(row, settings)
+    task = task_in(row, settings)
+    placed, heights = task.placed, task.heights
     side, n_rotations, n_cells = settings[SIDE], settings[N_ROTATIONS], settings[SIDE] * settings[DEPTH]
-    item, how = _split(action, n_rotations * n_cells)
-    rotation, cell = _split(how, n_cells)
-    y, x = _split(cell, side)
+    item, placement = _divmod(action, n_rotations * n_cells)
+    rotation, cell = _divmod(placement, n_cells)
+    y, x = _divmod(cell, side)
     while placed[item]:
         item = item + 1 if item + 1 < len(placed) else 0
-    width, depth, height = extent(sizes, settings[N_AXES], item, rotation)
+    width, depth, height = extent(task.sizes, settings[N_AXES], item, rotation)
     z = 0
     for line in range(y, y + depth):
         for under in range(line * (2 * side - 1) + x, line * (2 * side - 1) + x + width):
@@ -119,7 +126,7 @@ def step(row: Ints, settings: Ints, action: int) -> float:
     for line in range(y, y + depth):
         for under in range(line * (2 * side - 1) + x, line * (2 * side - 1) + x + width):
             heights[np.uint64(under)] = z + height
-    placed[item], drops[item] = side, z * n_rotations * n_cells + how
+    placed[item], task.positions[item] = side, z * n_rotations * n_cells + placement
     row[LEFT], row[RIGHT] = min(row[LEFT], x), max(row[RIGHT], x + width)
     row[FRONT], row[BACK] = min(row[FRONT], y), max(row[BACK], y + depth)
     row[TOP] = max(row[TOP], z + height)
@@ -132,8 +139,9 @@ def step(row: Ints, settings: Ints, action: int) -> float:
 
 
 @inline_kernel
-def _split(number: int, base: int) -> tuple[int, int]:
-    quotient = int(np.int64(np.uint32(number) // np.uint32(base)))  # quicker than a signed divmod
+def _divmod(number: int, base: int) -> tuple[int, int]:
+    """`divmod`, but quicker, for numbers that are not negative."""
+    quotient = int(np.int64(np.uint32(number) // np.uint32(base)))
     return quotient, number - quotient * base
 
 
@@ -148,8 +156,9 @@ def _score(volume: int, width: int, depth: int, height: int, n_axes: int) -> flo
 
 
 @inline_kernel
-def _is_offered(heights: Ints, side: int, corners_only: bool, x: int, y: int) -> bool:
-    """A corner is a cell where the height changes, or the floor begins, along both x and y."""
+def _is_offered(heights: Ints, settings: Ints, x: int, y: int) -> bool:
+    """Tell whether the mask offers a cell. A corner is where the height changes, or the floor begins, along x and y."""
+    side, corners_only = settings[SIDE], settings[CORNERS_ONLY] != 0
     cell = y * (2 * side - 1) + x
     here = heights[np.uint64(cell)]
     along_x = (x == 0) | (here != heights[np.uint64(cell - (x > 0))])
@@ -158,9 +167,10 @@ def _is_offered(heights: Ints, side: int, corners_only: bool, x: int, y: int) ->
 
 
 @inline_kernel
-def _offered_rotations(sizes: Ints, n_axes: int, corners_only: bool, item: int) -> int:
+def _offered_rotations(task: Task, settings: Ints, item: int) -> int:
     """A bit for each rotation of a waiting item that the mask offers."""
-    x, y, z = extent(sizes, n_axes, item, 0)
+    n_axes, corners_only = settings[N_AXES], settings[CORNERS_ONLY] != 0
+    x, y, z = extent(task.sizes, n_axes, item, 0)
     if n_axes == 2:
         return 0b01 if corners_only and x == z else 0b11
     return int(DISTINCT_ROTATIONS[int(x == y), int(y == z), int(x == z)]) if corners_only else 0b111111
@@ -169,19 +179,18 @@ def _offered_rotations(sizes: Ints, n_axes: int, corners_only: bool, item: int) 
 @inline_kernel
 def legal_actions(row: Ints, settings: Ints, out: NDArray[np.integer[Any]]) -> int:
     """List each waiting item in each offered rotation on each offered cell."""
-    _, _, sizes, placed, heights = parts(row, settings)
-    n_axes, n_rotations, corners_only = settings[N_AXES], settings[N_ROTATIONS], settings[CORNERS_ONLY] != 0
-    side, depth = settings[SIDE], settings[DEPTH]
+    task = task_in(row, settings)
+    n_rotations, side, depth = settings[N_ROTATIONS], settings[SIDE], settings[DEPTH]
     n_offered = 0
     for y in range(depth):
         for x in range(side):
             out[np.uint64(n_offered)] = y * side + x  # overwritten unless it counts, which spares a branch
-            n_offered += _is_offered(heights, side, corners_only, x, y)
+            n_offered += _is_offered(task.heights, settings, x, y)
     # The cells now stand at the front of `out`. Each run of actions is the first run plus an offset.
     n = first_offset = 0
-    for item in range(len(placed)):
-        if not placed[item]:
-            rotations = _offered_rotations(sizes, n_axes, corners_only, item)
+    for item in range(len(task.placed)):
+        if not task.placed[item]:
+            rotations = _offered_rotations(task, settings, item)
             for rotation in range(n_rotations):
                 if rotations >> rotation & 1:
                     offset = (item * n_rotations + rotation) * depth * side
@@ -195,23 +204,23 @@ def legal_actions(row: Ints, settings: Ints, out: NDArray[np.integer[Any]]) -> i
 @inline_kernel
 def write_mask(row: Ints, settings: Ints, mask: NDArray[Any], scratch: NDArray[np.integer[Any]]) -> None:
     """Mark the legal actions. Copying the offered cells whole is several times quicker than listing them."""
-    _, _, sizes, placed, heights = parts(row, settings)
-    n_axes, n_rotations, corners_only = settings[N_AXES], settings[N_ROTATIONS], settings[CORNERS_ONLY] != 0
-    side, depth = settings[SIDE], settings[DEPTH]
+    task = task_in(row, settings)
+    n_rotations, side, depth = settings[N_ROTATIONS], settings[SIDE], settings[DEPTH]
     mask[:] = row[N_WAITING] == 0
     if not row[N_WAITING]:
         return
     for y in range(depth):
         for x in range(side):
-            mask[np.uint64(y * side + x)] = _is_offered(heights, side, corners_only, x, y)
+            mask[np.uint64(y * side + x)] = _is_offered(task.heights, settings, x, y)
+    # The offered cells now stand in the place of item 0, unrotated, and are copied from there.
     cells, n_cells = np.int64(mask.ctypes.data), depth * side
-    for item in range(len(placed)):
-        if not placed[item]:
-            rotations = _offered_rotations(sizes, n_axes, corners_only, item)
+    for item in range(len(task.placed)):
+        if not task.placed[item]:
+            rotations = _offered_rotations(task, settings, item)
             for rotation in range(int(item == 0), n_rotations):
                 if rotations >> rotation & 1:
                     copy_bytes(cells + (item * n_rotations + rotation) * n_cells, cells, n_cells)
-    if placed[0]:
+    if task.placed[0]:
         mask[:n_cells] = 0
 
 

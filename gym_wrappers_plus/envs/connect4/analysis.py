@@ -11,7 +11,7 @@ from gym_wrappers_plus.core.checks import check_bool, check_int
 from gym_wrappers_plus.envs.connect4 import boards
 from gym_wrappers_plus.envs.connect4.bitboard import CELLS, COLUMNS, in_column, playable, position
 from gym_wrappers_plus.envs.connect4.minimax import move_score
-from gym_wrappers_plus.envs.connect4.solver.batch import move_scores, position_scores
+from gym_wrappers_plus.envs.connect4.solver.scores import move_scores, position_scores
 
 MAX_DEPTH = 20
 MAX_CELLS_AT_ANY_DEPTH = 24
@@ -78,7 +78,6 @@ def solve(observations: Any, *, each_move: bool = True, n_threads: int | None = 
     flat = boards.as_flat_boards("solve", observations)
     own, filled, is_over = boards.read_positions("solve", np.atleast_2d(flat))
     scores = np.full((len(own), COLUMNS) if each_move else len(own), np.nan)
-    scores[~is_over] = (move_scores if each_move else position_scores)(
-        own[~is_over], filled[~is_over], n_threads
-    )
+    score = move_scores if each_move else position_scores
+    scores[~is_over] = score(own[~is_over], filled[~is_over], n_threads)
     return scores if flat.ndim == 2 else scores.squeeze(axis=0)

@@ -11,7 +11,7 @@ from gym_wrappers_plus.core.settings import Fixed
 from gym_wrappers_plus.envs.connect4 import bitboard, boards, opponents, rules
 from gym_wrappers_plus.envs.connect4.bitboard import CELLS, COLUMNS, ROWS, STRIDE
 from gym_wrappers_plus.envs.connect4.rules import FILLED, LAST_CELL, OWN
-from gym_wrappers_plus.envs.connect4.solver.batch import COLUMN_CELLS, perfect_cells
+from gym_wrappers_plus.envs.connect4.solver.scores import COLUMN_CELLS, perfect_cells
 from gym_wrappers_plus.envs.game.batch import GameBatch, Setup
 from gym_wrappers_plus.envs.game.interface import AWAITING_REPLY, PLAYING, STATUS, TO_PLAY, Ints
 from gym_wrappers_plus.envs.opponent import CallableOpponent, Policy, SharesOpponent
@@ -43,9 +43,8 @@ class Connect4(SharesOpponent, GameBatch):
         """Switch to `opponent`, also in the middle of a game. `depth` changes how far "minimax" looks."""
         kind = opponents.IN_PYTHON
         if not callable(opponent):
-            kind = opponents.BY_NAME[
-                check_choice(NAME, "opponent (if not a callable)", opponent, opponents.BY_NAME)
-            ]
+            check_choice(NAME, "opponent (if not a callable)", opponent, opponents.BY_NAME)
+            kind = opponents.BY_NAME[opponent]
         if (opponent is None) != self.two_players:
             raise ValueError(f"{NAME} cannot change between one player and two, got opponent={opponent!r}")
         if depth is not None:
@@ -93,9 +92,8 @@ class Connect4(SharesOpponent, GameBatch):
 
     @reward.setter
     def reward(self, value: str) -> None:
-        self.game_settings[rules.PAYS_OUTCOME] = (
-            check_choice(NAME, "reward", value, ("score", "outcome")) == "outcome"
-        )
+        check_choice(NAME, "reward", value, ("score", "outcome"))
+        self.game_settings[rules.PAYS_OUTCOME] = value == "outcome"
 
     @property
     def draws_unseen(self) -> bool:
@@ -140,20 +138,17 @@ class Connect4(SharesOpponent, GameBatch):
             return
         games = rows[waiting]
         if isinstance(self._opponent, CallableOpponent):
-            choices = COLUMN_CELLS[
-                self._opponent(self.observe(games), self.legal_masks(games).view(np.bool_))
-            ]
+            columns = self._opponent(self.observe(games), self.legal_masks(games).view(np.bool_))
+            choices = COLUMN_CELLS[columns]
         else:
             choices = perfect_cells(games[:, OWN], games[:, FILLED])
         rules.reply_each(rows, self.game_settings, waiting, choices, rewards)
 
-    def _draw(self, row: Ints) -> Any:
+    def _render_row(self, row: Ints) -> Any:
         from gym_wrappers_plus.envs.connect4 import render  # loads OpenCV
 
         own, filled, last_cell = row[[OWN, FILLED, LAST_CELL]].tolist()
         first = own ^ filled if row[TO_PLAY] else own
-        return (
-            render.as_text(first, filled)
-            if self.render_mode == "ansi"
-            else render.as_image(first, filled, last_cell)
-        )
+        if self.render_mode == "ansi":
+            return render.as_text(first, filled)
+        return render.as_image(first, filled, last_cell)

@@ -38,12 +38,12 @@ def read_positions(owner: str, flat: NDArray[Any]) -> tuple[Ints, Ints, Mask]:
     )
     is_over |= filled == BOARD
     lead = np.bitwise_count(other).astype(np.int64) - np.bitwise_count(own)
+    wrong_side = ~is_over & ~np.isin(lead, (0, 1))
     faults = {
         "has values other than 0 and 1": ((flat != 0) & (flat != 1)).any(axis=1),
         "has two stones on one cell": own & other != 0,
         "has a stone above a free cell (row 0 is the top)": (filled + BOTTOM) & filled != 0,
-        "is not seen by the side to move, which has as many stones as the other or one fewer": ~is_over
-        & ~np.isin(lead, (0, 1)),
+        "is not seen by the side to move, which has as many stones as the other or one fewer": wrong_side,
     }
     for fault, found in faults.items():
         if found.any():

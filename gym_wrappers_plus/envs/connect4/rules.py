@@ -90,9 +90,8 @@ def reply_each(
     for k in range(len(waiting)):
         row = rows[waiting[k]]
         cells = choices[k] & playable(row[FILLED])
-        rewards[waiting[k]] = _reward(
-            -_place(row, _pick(row, cells) if count(cells) > 1 else cells), settings
-        )
+        cell = _pick(row, cells) if count(cells) > 1 else cells
+        rewards[waiting[k]] = _reward(-_place(row, cell), settings)
 
 
 @inline_kernel
@@ -102,6 +101,7 @@ def _reward(score: int, settings: Ints) -> float:
 
 @inline_kernel
 def _reply(row: Ints, settings: Ints) -> int:
+    """Play the opponent's move, or leave it to the env. Return the opponent's score."""
     if settings[OPPONENT] == IN_PYTHON:
         row[STATUS] = AWAITING_REPLY
         return 0
@@ -110,6 +110,7 @@ def _reply(row: Ints, settings: Ints) -> int:
 
 @inline_kernel
 def _pick(row: Ints, cells: int) -> int:
+    """Draw one of `cells`, by clearing a random number of its lowest bits and taking the next."""
     skip = random_below(row, STREAM, count(cells))
     for index in range(COLUMNS - 1):  # a fixed number of rounds leaves no branch to mispredict
         cells &= cells - (index < skip)

@@ -70,7 +70,7 @@ class GameBatch:
         self.observation_size = math.prod(self._shape)
         self.rows = np.zeros((n_games, setup.row_size), np.int64)
         self.rows[:, STREAM], self.rows[:, STATUS] = new_streams(n_games), NOT_STARTED
-        self._scratch = np.zeros(setup.n_actions, np.int32)
+        self._action_list = np.zeros(setup.n_actions, np.int32)
         self._salt = stream_seed(0, name)  # keeps a reseeded stream apart from other layers' with that seed
         self._needs_python = False  # whether `_before_step` and `_reply` have work to do
 
@@ -109,9 +109,11 @@ class GameBatch:
     def _reply(self, rows: Ints, rewards: NDArray[np.float64]) -> None:
         """Make the move that each row with the status AWAITING_REPLY waits for, and write the agent's reward."""
 
-    def _draw(self, row: Ints) -> Any:
+    def _render_row(self, row: Ints) -> Any:
         """Render one game in `render_mode`."""
         raise NotImplementedError
+
+    # What the single and the vector env both do.
 
     def _start(self, chosen: Mask, seeds: list[int | None] | None, given: GivenStarts | None) -> None:
         """Start the chosen games."""
@@ -159,6 +161,7 @@ class GameBatch:
         )
 
     def observe(self, rows: Ints) -> Any:
+        """Return the observations of a batch of rows, in the env's layout."""
         flat = np.empty((len(rows), self.observation_size), np.float32)
         self._loops.observe_each(rows, self.game_settings, flat)
         if not self._is_reshaped:
@@ -166,15 +169,16 @@ class GameBatch:
         return self.shape_observations(flat, self.legal_masks(rows) if self._is_dict else None)
 
     def legal_masks(self, rows: Ints) -> Masks:
-        masks, _ = self._describe(rows, np.ones(len(rows), np.bool_))
+        """Return the action masks of a batch of rows."""
+        masks, _ = self._masks_and_forfeits(rows, np.ones(len(rows), np.bool_))
         return masks
 
-    def _describe(self, rows: Ints, chosen: Mask) -> tuple[Masks, Mask]:
+    def _masks_and_forfeits(self, rows: Ints, chosen: Mask) -> tuple[Masks, Mask]:
         masks, forfeited = np.empty((len(rows), self.n_actions), np.int8), np.empty(len(rows), np.bool_)
-        self._loops.describe_each(rows, self.game_settings, chosen, masks, forfeited, self._scratch)
+        self._loops.mask_each(rows, self.game_settings, chosen, masks, forfeited, self._action_list)
         return masks, forfeited
 
     def _frames(self) -> tuple[Any, ...]:
         if self.render_mode is not None and (self.rows[:, STATUS] == NOT_STARTED).all():
             raise gym.error.ResetNeeded(f"{self.game.name} has no game to show: call reset() before render()")
-        return tuple(None if self.render_mode is None else self._draw(row) for row in self.rows)
+        return tuple(None if self.render_mode is None else self._render_row(row) for row in self.rows)

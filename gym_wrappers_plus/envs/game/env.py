@@ -71,7 +71,7 @@ class GameEnv(GameBatch, gym.Env[Any, Any]):
         observation: Any = self._blank_observation.copy()
         mask = self._blank_mask.copy()
         reward, status = self._act_and_show(
-            self.rows, self.game_settings, action, observation, mask, self._scratch
+            self.rows, self.game_settings, action, observation, mask, self._action_list
         )
         if status == NOT_STARTED and action != SHOW:
             raise self._reset_needed(restart=False)
@@ -88,7 +88,7 @@ class GameEnv(GameBatch, gym.Env[Any, Any]):
 
     @functools.cached_property
     def _act_and_show(self) -> Callable[..., tuple[float, int]]:
-        outputs = self._blank_observation.copy(), self._blank_mask.copy(), self._scratch
+        outputs = self._blank_observation.copy(), self._blank_mask.copy(), self._action_list
         return unchecked(self._loops.act_and_show, self.rows, self.game_settings, SHOW, *outputs)
 
     def __getstate__(self) -> dict[str, Any]:

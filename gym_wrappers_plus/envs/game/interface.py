@@ -19,7 +19,7 @@ from gym_wrappers_plus.core.jit import FunctionT, inline_kernel, specialise
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 
-STREAM, STATUS, TO_PLAY, HEADER = range(4)  # STREAM is the state of `splitmix`, so it changes only at a draw
+STREAM, STATUS, TO_PLAY, HEADER = range(4)  # STREAM is the game's random stream: it changes only at a draw
 
 # The statuses. A game sets FINISHED or FORFEITED at its end, and AWAITING_REPLY for a move that its env makes.
 PLAYING, AWAITING_REPLY, FINISHED, FORFEITED, TRUNCATED, NOT_STARTED = range(6)
@@ -53,7 +53,9 @@ class Game(NamedTuple):
     step: Callable[[Ints, Ints, int], float]
     legal_actions: Callable[[Ints, Ints, Any], int]
     observe: Callable[[Ints, Ints, Floats], None]
-    write_mask: Callable[[Ints, Ints, Any, Any], None] | None = None  # only if it beats the one below
+    write_mask: Callable[[Ints, Ints, Any, Any], None] | None = (
+        None  # a quicker one than this module's, if any
+    )
 
 
 @functools.cache
@@ -84,7 +86,7 @@ def to_play(row: Ints) -> int:
 
 @inline_kernel
 def write_mask(row: Ints, settings: Ints, mask: NDArray[Any], scratch: NDArray[np.integer[Any]]) -> None:
-    """Mark the legal actions, or all where none is left: no mask may be empty. It is contiguous, int8 or bool."""
+    """Mark the legal actions, or all where none is left: no mask may be empty. `scratch` has room for their list."""
     count = legal_actions(row, settings, scratch)
     if count == 0 or count == len(mask):
         mask[:] = 1

@@ -70,7 +70,7 @@ def _observe_each(rows: Ints, settings: Ints, observations: Floats) -> None:
 
 
 @lean_kernel
-def _describe_each(
+def _mask_each(
     rows: Ints, settings: Ints, chosen: Mask, masks: Masks, forfeited: Mask, scratch: Scratch
 ) -> None:
     """Write the mask of each chosen game and whether it was forfeited, and zeros for the others."""
@@ -109,11 +109,11 @@ class Loops(NamedTuple):
     start_each: Callable[..., None]
     step_each: Callable[..., bool]
     observe_each: Callable[..., None]
-    describe_each: Callable[..., None]
+    mask_each: Callable[..., None]
     act_and_show: Callable[..., tuple[float, int]]
 
     @classmethod
     def of(cls, game: Game) -> Self:
-        loops = _start_each, _step_each, _observe_each, _describe_each, _act_and_show
+        loops = _start_each, _step_each, _observe_each, _mask_each, _act_and_show
         # These are short, and taking the GIL back from another thread can take milliseconds.
         return cls._make(bind(loop, game, nogil=False) for loop in loops)

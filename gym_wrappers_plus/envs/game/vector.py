@@ -135,7 +135,8 @@ class GameVectorEnv(GameBatch, AttributeAccess, gym.vector.VectorEnv[Any, Any, A
         option, given = self._read_start(options)
         if given is None:
             return None
-        if _depth(given, self.start_options[option]) <= self.start_options[option]:
+        depth = self.start_options[option]
+        if _nesting(given, depth) <= depth:
             return GivenStarts(chosen, option, [given])
         if len(given) != self.num_envs:
             raise ValueError(
@@ -155,7 +156,7 @@ class GameVectorEnv(GameBatch, AttributeAccess, gym.vector.VectorEnv[Any, Any, A
         return truncated
 
     def _infos(self, chosen: Mask) -> Infos:
-        masks, forfeited = self._describe(self.rows, chosen)
+        masks, forfeited = self._masks_and_forfeits(self.rows, chosen)
         infos: Infos = {"action_mask": masks, "_action_mask": chosen.copy()}
         if self.can_forfeit:
             infos["illegal_action"], infos["_illegal_action"] = forfeited, chosen.copy()
@@ -164,12 +165,12 @@ class GameVectorEnv(GameBatch, AttributeAccess, gym.vector.VectorEnv[Any, Any, A
         return infos
 
 
-def _depth(value: Any, of_none: int) -> int:
+def _nesting(value: Any, of_none: int) -> int:
     """How deeply lists are nested in `value`, where None counts as the depth `of_none`."""
     if isinstance(value, np.ndarray) and value.dtype != object:
         return value.ndim
     if isinstance(value, Sequence | np.ndarray) and not isinstance(value, str):
-        return 1 + max((_depth(each, of_none) for each in value), default=0)
+        return 1 + max((_nesting(each, of_none) for each in value), default=0)
     return of_none if value is None else 0
 
 

@@ -9,7 +9,8 @@ import pytest
 
 import gym_wrappers_plus as gwp
 from gym_wrappers_plus.envs.connect4 import bitboard, minimax
-from gym_wrappers_plus.envs.connect4.solver import batch, book, search, transpositions
+from gym_wrappers_plus.envs.connect4.solver import alpha_beta, book, transpositions
+from gym_wrappers_plus.envs.connect4.solver import scores as batch_scores
 from tests.envs.connect4.reference import GAME, planes_of, random_position
 
 
@@ -82,7 +83,7 @@ def test_the_follow_up_bound_holds_and_often_applies():
     for n_stones in (26, 27, 32, 33):
         for _, own, filled in quiet_positions(n_stones, 300, n_stones):
             threats = bitboard.winning_cells(own ^ filled) & ~filled
-            bound = search._follow_up_bound(own, filled, threats, n_stones)
+            bound = alpha_beta._follow_up_bound(own, filled, threats, n_stones)
             if bound <= 0:
                 assert minimax.negamax(own, filled, 42, -42, 42) <= bound
                 applied.add((n_stones % 2, bound))
@@ -93,7 +94,7 @@ def test_the_book_agrees_with_the_search():
     _, owns, filleds = zip(*quiet_positions(12, 25, 0), strict=True)
     table, progress = np.zeros_like(transpositions.shared_table()), np.zeros(2, np.int64)
     for own, filled in zip(owns, filleds, strict=True):
-        searched = search.score_between(table, book.NO_BOOK, progress, own, filled, -42, 42)
+        searched = alpha_beta.score_between(table, book.NO_BOOK, progress, own, filled, -42, 42)
         assert book.book_score(book.book_for(np.array([filled])), own, filled) == searched
 
 
@@ -157,12 +158,12 @@ def test_without_the_book_an_opening_names_the_extra(without_book):
 
 def test_ctrl_c_ends_a_long_search_and_spoils_no_score(monkeypatch):
     table = np.zeros_like(transpositions.shared_table())
-    monkeypatch.setattr(batch, "shared_table", lambda: table)
+    monkeypatch.setattr(batch_scores, "shared_table", lambda: table)
     lines = [moves for moves, *_ in quiet_positions(2, 50, 0)]
     expected = gwp.connect4.solve(observations_after(lines[:2]))
     table[:], threads = 0, threading.active_count()
     with monkeypatch.context() as patch:
-        patch.setattr(batch, "book_for", lambda filled: book.NO_BOOK)
+        patch.setattr(batch_scores, "book_for", lambda filled: book.NO_BOOK)
         observations, timer = observations_after(lines), threading.Timer(0.3, _thread.interrupt_main)
         timer.start()
         with pytest.raises(KeyboardInterrupt):

@@ -17,8 +17,8 @@ from gym_wrappers_plus.envs.connect4.bitboard import (
     win_score,
     winning_cells,
 )
+from gym_wrappers_plus.envs.connect4.solver.alpha_beta import STOP, score_between
 from gym_wrappers_plus.envs.connect4.solver.book import book_for
-from gym_wrappers_plus.envs.connect4.solver.search import STOP, score_between
 from gym_wrappers_plus.envs.connect4.solver.transpositions import shared_table
 from gym_wrappers_plus.envs.game.interface import Ints
 
