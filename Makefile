@@ -6,9 +6,6 @@ BIN := .venv/bin
 demo: .venv/core
 	$(BIN)/gwp rollout R2-Connect4-v0 --episodes 20000 --seed 0 --gif runs/connect4.gif
 
-# Each test process has one core, so threads in BLAS and PyTorch would only wait for each other.
-test test-lowest: export OMP_NUM_THREADS = 1
-
 test: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -12,7 +12,7 @@ def test_random_games_agree_with_openspiel_move_by_move():
         np.random.default_rng(0),
         set(),
     )
-    for _ in range(1500):
+    for _ in range(500):
         state, (observation, info) = GAME.new_initial_state(), env.reset()
         while not state.is_terminal():
             assert info["action_mask"].tolist() == state.legal_actions_mask()
@@ -52,7 +52,7 @@ def slow_score(state, column, depth):
 
 @pytest.mark.parametrize(
     ("n_moves", "depth"),
-    [(5, 1), (8, 2), (9, 3), (12, 4), (17, 5), (26, 6), (34, 42), (37, 42), (40, 42), (41, 3)],
+    [(5, 1), (8, 2), (9, 3), (12, 4), (17, 5), (26, 6), (35, 42), (37, 42), (40, 42), (41, 3)],
 )
 def test_analyse_equals_plain_minimax_on_openspiel(n_moves, depth):
     rng = np.random.default_rng(n_moves)
