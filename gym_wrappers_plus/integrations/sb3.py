@@ -42,6 +42,8 @@ __all__ = ["VecEnvAdapter", "make_vec_env"]
 
 # These methods change nothing, so all envs may be asked when only a few are meant.
 _QUERIES = ("action_masks", "compute_reward", "render")
+# SB3 has its own place for the last step of an episode, and it logs any "episode", so only ours may stay.
+_DROPPED_INFOS = ("final_obs", "final_info", "episode")
 
 
 def make_vec_env(
@@ -147,7 +149,8 @@ class VecEnvAdapter(VecEnv):
         )
         self.metadata["render_fps"] = vector_env.metadata.get("render_fps", 30)
         self._returns = np.zeros(self.num_envs)
-        self._steps, self._game_starts = 0, [0] * self.num_envs
+        self._steps = 0
+        self._game_starts = [0] * self.num_envs  # the count of steps when each env's game began
         self._info_keywords, self._start_time = tuple(info_keywords), time.time()
         self._writer = None
         if monitor_file is not None:
@@ -162,7 +165,7 @@ class VecEnvAdapter(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self._returns[:], self._game_starts = 0.0, [self._steps] * self.num_envs
-        self.reset_infos = self._split(infos)
+        self.reset_infos = split_infos(infos, self.num_envs, None, _DROPPED_INFOS)
         return observations
 
     def step_async(self, actions: NDArray[Any]) -> None:
@@ -173,20 +176,20 @@ class VecEnvAdapter(VecEnv):
         dones = terminated | truncated
         self._returns += rewards
         self._steps += 1
-        each = self._split(infos)
+        each = split_infos(infos, self.num_envs, None, _DROPPED_INFOS)
         ended = dones.nonzero()[0]
         if len(ended):
-            listed = ended.tolist()
             if self._layer.autoreset_mode is AutoresetMode.SAME_STEP:
-                final_observations = infos["final_obs"][ended]
-                final_infos, reset_infos = self._split(infos["final_info"], ended), [each[i] for i in listed]
+                last_observations = infos["final_obs"][ended]
+                last_infos = split_infos(infos["final_info"], self.num_envs, ended, _DROPPED_INFOS)
+                reset_infos = [each[i] for i in ended.tolist()]
             else:
-                final_observations = [map_leaves(operator.itemgetter(i), observations) for i in listed]
+                last_observations = [map_leaves(operator.itemgetter(i), observations) for i in ended]
+                last_infos = [each[i] for i in ended]
                 observations, infos = self._layer.reset(options={"reset_mask": dones})
-                final_infos, reset_infos = [each[i] for i in listed], self._split(infos, ended)
-            for i, observation, info, reset_info in zip(
-                listed, final_observations, final_infos, reset_infos, strict=True
-            ):
+                reset_infos = split_infos(infos, self.num_envs, ended, _DROPPED_INFOS)
+            ends = zip(ended.tolist(), last_observations, last_infos, reset_infos, strict=True)
+            for i, observation, info, reset_info in ends:
                 each[i], self.reset_infos[i] = info, reset_info
                 info["terminal_observation"], info["TimeLimit.truncated"] = observation, not terminated[i]
                 self._end_episode(i, info, reset_info)
@@ -194,19 +197,15 @@ class VecEnvAdapter(VecEnv):
             info.setdefault("TimeLimit.truncated", False)
         return observations, rewards.astype(np.float32), dones, each
 
-    def _split(self, infos: Infos, envs: NDArray[np.intp] | None = None) -> list[Infos]:
-        """Return a dict for each of `envs`, or for all. SB3 logs any entry "episode", so only ours may stay."""
-        if "episode" in infos:
-            infos = {key: column for key, column in infos.items() if key not in ("episode", "_episode")}
-        return split_infos(infos, self.num_envs, envs)
-
     def _end_episode(self, i: int, info: Infos, reset_info: Infos) -> None:
         """Write `info["episode"]` as `Monitor` does, unless only a life was lost."""
         episode_return, self._returns[i] = self._returns.item(i), 0.0
         terminated = not info["TimeLimit.truncated"]
         if not self._scores.is_lost_life(info, terminated):
             score = self._scores.at_episode_end(info, terminated, episode_return)
-        elif math.isnan(score := self._scores.at_reset(reset_info)):
+        elif math.isnan(
+            score := self._scores.at_reset(reset_info)
+        ):  # the game may have ended inside the reset
             return
         length, self._game_starts[i] = self._steps - self._game_starts[i], self._steps
         info["episode"] = game = {"r": score, "l": length, "t": time.time() - self._start_time}
@@ -242,17 +241,18 @@ class VecEnvAdapter(VecEnv):
         if self._are_all(indices):
             self._layer.set_attr(attr_name, [value] * self.num_envs)
         else:
-            self._apply(attr_name, lambda env, _: env.set_wrapper_attr(attr_name, value), indices)
+            envs = self._separate_envs(attr_name)
+            _apply(envs, lambda env, _: env.set_wrapper_attr(attr_name, value), self._get_indices(indices))
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
+        chosen = self._get_indices(indices)
         if self._are_all(indices) or (method_name in _QUERIES and not self._reaches_each_env(method_name)):
             results = call_each(self.vector_env, method_name, *args, **kwargs)
-            return [results[i] for i in self._get_indices(indices)]
-        return self._apply(
-            method_name, lambda env, _: env.get_wrapper_attr(method_name)(*args, **kwargs), indices
-        )
+            return [results[i] for i in chosen]
+        envs = self._separate_envs(method_name)
+        return _apply(envs, lambda env, _: env.get_wrapper_attr(method_name)(*args, **kwargs), chosen)
 
     def env_is_wrapped(
         self, wrapper_class: type[gym.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
@@ -273,13 +273,14 @@ class VecEnvAdapter(VecEnv):
         layer, is_own = find_layer(self.vector_env, name)
         return not is_own and isinstance(layer, SyncVectorEnv | ProcessVectorEnv)
 
-    def _apply(self, name: str, function: EnvFunction, indices: VecEnvIndices) -> list[Any]:
+    def _separate_envs(self, name: str) -> Any:
+        """Return the vector env through which `name` can be reached in chosen envs."""
         layer, _ = find_layer(self.vector_env, name)
         if not self._reaches_each_env(name):
             raise ValueError(
                 f"{type(layer).__name__} reaches {name} for all its envs at once: leave out indices="
             )
-        return _apply(layer, function, self._get_indices(indices))
+        return layer
 
 
 def _apply(
