@@ -6,7 +6,7 @@ import gymnasium as gym
 import typer
 
 from gym_wrappers_plus.cli.make import make
-from gym_wrappers_plus.cli.output import AsJson, progress_bar, show
+from gym_wrappers_plus.cli.output import AsJson, show, with_progress
 from gym_wrappers_plus.registry import specs
 
 
@@ -24,18 +24,22 @@ def check(
         make(id, {}).close()  # a wrong ID is one mistake, not a failure of every check
     chosen = ids or [spec.id for spec in specs()]
     results, skipped = {}, {}
-    with progress_bar() as bar:
-        for id in bar.track(chosen, description="checking"):
-            if every and (reason := _missing_extra(id)):
-                skipped[id] = reason
-            else:
-                results[id] = conformance.failures(id)
-    failed = {f"{id} {name}": problem for id, found in results.items() for name, problem in found.items()}
+    for id in with_progress(chosen, "checking"):
+        if every and (reason := _missing_extra(id)):
+            skipped[id] = reason
+        else:
+            results[id] = conformance.failures(id)
     n_failed = sum(map(bool, results.values()))
-    names = ", ".join(each.__name__ for each in conformance.CHECKS)
-    counts = {"passed": len(results) - n_failed, "failed": n_failed}
-    show({"checks": names, **counts, "failures": failed} | ({"skipped": skipped} if skipped else {}), as_json)
-    if failed:
+    figures = {
+        "checks": ", ".join(each.__name__ for each in conformance.CHECKS),
+        "passed": len(results) - n_failed,
+        "failed": n_failed,
+        "failures": {f"{id} {name}": problem for id in results for name, problem in results[id].items()},
+    }
+    if skipped:
+        figures["skipped"] = skipped
+    show(figures, as_json)
+    if n_failed:
         raise typer.Exit(1)
 
 

@@ -32,11 +32,10 @@ class Film:
 
     def save(self) -> None:
         """Write the file."""
-        import cv2
+        import cv2  # slow to load, and only a film needs it
 
         animation = cv2.Animation()
         animation.frames, animation.durations = self._frames, self._durations
-        _, data = cv2.imencodeanimation(
-            ".gif", animation, [cv2.IMWRITE_GIF_QUALITY, 8, cv2.IMWRITE_GIF_DITHER, 3]
-        )
+        full_palette_no_dithering = [cv2.IMWRITE_GIF_QUALITY, 8, cv2.IMWRITE_GIF_DITHER, 3]
+        _, data = cv2.imencodeanimation(".gif", animation, full_palette_no_dithering)
         self._path.write_bytes(data.tobytes())

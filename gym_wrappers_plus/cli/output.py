@@ -1,27 +1,25 @@
 """Printing figures, for people or as JSON."""
 
 import json
-from typing import Annotated, Any
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import typer
 from numpy.typing import ArrayLike
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ItemT = TypeVar("ItemT")
 
 
-def progress_bar() -> Progress:
-    """Make a progress bar that leaves standard output to the figures."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
-    return Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+def with_progress(items: Sequence[ItemT], label: str) -> Iterator[ItemT]:
+    """Yield the items under a progress bar, if standard error is a terminal."""
+    if sys.stderr.isatty():
+        with typer.progressbar(items, label=label, file=sys.stderr) as bar:
+            yield from bar
+    else:
+        yield from items
 
 
 def summarise(values: ArrayLike) -> dict[str, float]:
@@ -37,17 +35,15 @@ def show(figures: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(figures))
         return
-    table = Table(show_header=False, box=None, pad_edge=False)
-    table.add_column(style="bold")
-    table.add_column(overflow="fold")
+    width = max(map(len, figures))
     for name, value in figures.items():
-        table.add_row(name.replace("_", " "), _text(value))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+        label = typer.style(name.replace("_", " ").ljust(width), bold=True)
+        typer.echo(f"{label}  {_text(value)}")
 
 
 def _text(value: Any) -> str:
     if isinstance(value, dict):
-        return "   ".join(f"{name} {_text(each)}" for name, each in value.items())
+        return "   ".join(f"{name} {_text(each)}" for name, each in value.items()) or "none"
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)

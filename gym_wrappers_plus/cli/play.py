@@ -4,8 +4,6 @@ from typing import Annotated, Any
 
 import gymnasium as gym
 import typer
-from rich.console import Console
-from rich.text import Text
 
 from gym_wrappers_plus.envs.opponent import Policy
 
@@ -62,7 +60,7 @@ def play_connect4(
 
 
 def _show_board(env: gym.Env[Any, Any]) -> None:
-    board = Text(f"\n{env.render()}")
-    board.highlight_words("X", "bold yellow")
-    board.highlight_words("O", "bold red")
-    Console().print(board)
+    board = str(env.render())
+    for piece, colour in ("X", "yellow"), ("O", "red"):
+        board = board.replace(piece, typer.style(piece, colour, bold=True))
+    typer.echo(f"\n{board}")

@@ -13,15 +13,16 @@ import typer
 import gym_wrappers_plus as gwp
 from gym_wrappers_plus.cli.gif import Film
 from gym_wrappers_plus.cli.make import make
-from gym_wrappers_plus.cli.output import AsJson, progress_bar, show, summarise
+from gym_wrappers_plus.cli.output import AsJson, show, summarise, with_progress
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.masks import MaskReader, sample_legal
 from gym_wrappers_plus.core.score import ScoreReader
 from gym_wrappers_plus.core.streams import stream_seed
 
 FILMED_GAMES = 3
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
 
-Policy: TypeAlias = Callable[[Any, Infos], Any]  # from an observation and its info to an action
+Player: TypeAlias = Callable[[Any, Infos], Any]  # from an observation and its info to an action
 
 
 class PlayedGame(NamedTuple):
@@ -51,42 +52,48 @@ def rollout(
     kwargs = dict(map(_keyword, settings or ()))
     env = make(id, kwargs | {"render_mode": "rgb_array"} if gif else kwargs)
     film = Film(env, gif) if gif else None
-    policy: Policy
     if search:
         env = gwp.Rewindable(env)
-        policy = _search_policy(env, search, seed)
+        player = _search_player(env, search, seed)
     else:
-        policy = _random_policy(env, seed)
+        player = _random_player(env, seed)
     if record:
         env = gwp.Recorder(env, path=record)
     games, scores = [], ScoreReader(env)
     with env:
         first = env.reset(seed=seed)
         if search:  # the first search compiles its kernels or refuses the env, so it comes before the clock
-            policy(*first)
-        with progress_bar() as bar:
-            start = time.perf_counter()
-            for game in bar.track(range(episodes), description=id):
-                observation, info = env.reset() if game else first
-                games.append(
-                    _play(env, observation, info, policy, scores, film if game < FILMED_GAMES else None)
-                )
-            seconds = time.perf_counter() - start
+            player(*first)
+        start = time.perf_counter()
+        for game in with_progress(range(episodes), id):
+            observation, info = env.reset() if game else first
+            games.append(_play(env, observation, info, player, scores, film if game < FILMED_GAMES else None))
+        seconds = time.perf_counter() - start
     steps = sum(game.length for game in games)
-    figures = {"id": id, "episodes": episodes, "steps": steps, "steps_per_second": steps / seconds}
-    figures |= dict(zip(PlayedGame._fields, map(summarise, zip(*games, strict=True)), strict=True))
+    figures = {
+        "id": id,
+        "episodes": episodes,
+        "steps": steps,
+        "steps_per_second": steps / seconds,
+        "score": summarise([game.score for game in games]),
+        "reward": summarise([game.reward for game in games]),
+        "length": summarise([game.length for game in games]),
+    }
+    if record:
+        figures["recording"] = str(record)
     if film:
         film.save()
-    show(figures | {name: str(path) for name, path in (("recording", record), ("gif", gif)) if path}, as_json)
+        figures["gif"] = str(gif)
+    show(figures, as_json)
 
 
-def _random_policy(env: gym.Env[Any, Any], seed: int | None) -> Policy:
+def _random_player(env: gym.Env[Any, Any], seed: int | None) -> Player:
     masks = MaskReader(env)
     env.action_space.seed(stream_seed(seed, "rollout"))
     return lambda observation, info: sample_legal(env.action_space, masks.find(observation, info))
 
 
-def _search_policy(env: "gwp.Rewindable", simulations: int, seed: int | None) -> Policy:
+def _search_player(env: "gwp.Rewindable", simulations: int, seed: int | None) -> Player:
     search = gwp.TreeSearch(simulations=simulations, explore=False, seed=stream_seed(seed, "rollout"))
     return lambda observation, info: search(env).actions
 
@@ -95,15 +102,16 @@ def _play(
     env: gym.Env[Any, Any],
     observation: Any,
     info: Infos,
-    policy: Policy,
+    player: Player,
     scores: ScoreReader,
     film: Film | None,
 ) -> PlayedGame:
+    """Play a game that has been reset, through all its lives."""
     paid, steps = 0.0, 0
     while True:
         if film:
             film.shoot()
-        observation, reward, terminated, truncated, info = env.step(policy(observation, info))
+        observation, reward, terminated, truncated, info = env.step(player(observation, info))
         paid, steps = paid + float(reward), steps + 1
         if scores.is_lost_life(info, terminated):
             observation, info = env.reset()
@@ -120,8 +128,6 @@ def _keyword(setting: str) -> tuple[str, Any]:
     if not (key and equals):
         raise ValueError(f"--set needs KEY=VALUE, got {setting!r}")
     try:
-        return key, ast.literal_eval(
-            {"true": "True", "false": "False", "none": "None", "null": "None"}.get(text, text)
-        )
+        return key, _WORDS[text] if text in _WORDS else ast.literal_eval(text)
     except (SyntaxError, ValueError):
         return key, text

@@ -15,14 +15,19 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import AutoresetMode
 
+from gym_wrappers_plus.core.layers import layers
 from gym_wrappers_plus.core.masks import MaskReader, sample_legal
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
 from gym_wrappers_plus.envs.lookup import find_spec, has_own_vector_env, make_vector
 from gym_wrappers_plus.rewind.check_rewind import check_rewind
+from gym_wrappers_plus.wrappers.ranked_reward import RankedReward
 
-EPISODES, STEPS = 3, 60  # an episode that lasts longer is cut
+EPISODES = 3  # that a check plays
+STEPS = 60  # after which it cuts an episode
 SHORT_LIMIT = 2  # steps
-WRAPPED_WARNING = "is different from the unwrapped version"
+WRAPPED_WARNING = (
+    "is different from the unwrapped version"  # Gymnasium's checker says this of any wrapped env
+)
 
 
 class ConformanceError(AssertionError):
@@ -31,15 +36,15 @@ class ConformanceError(AssertionError):
 
 def gymnasium_checker(id: str) -> None:
     """Gymnasium's `check_env` passes, with no warning of our making."""
-    # That check opens a window, and without a display OpenGL ends the process.
-    _check_quietly(id, lambda env: check_env(env, skip_render_check=_uses_opengl(env)))
+    # The render check opens a window, and without a display OpenGL then ends the process.
+    _require_no_warnings(id, lambda env: check_env(env, skip_render_check=_uses_opengl(env)))
 
 
 def sb3_checker(id: str) -> None:
     """SB3's `check_env` passes, with no warning of our making."""
     from stable_baselines3.common.env_checker import check_env as check_sb3_env
 
-    _check_quietly(id, check_sb3_env)
+    _require_no_warnings(id, check_sb3_env)
 
 
 def spec_round_trip(id: str) -> None:
@@ -56,15 +61,14 @@ def replay(id: str) -> None:
     """A seed fixes several episodes, on a used env too, and every observation lies in the space."""
     with gym.make(id) as env:
         _play(env, seed=1)
-        twin = copy.deepcopy(env)  # with the same learnt state
-        env.reset()
-        results = _play(env)
-        _require_same(results, _play(twin), "the same seed and actions gave other episodes")
+        with copy.deepcopy(env) as twin:  # with the same learnt state
+            env.reset()
+            results = _play(env)
+            _require_same(results, _play(twin), "the same seed and actions gave other episodes")
         for observation, *_ in results:
             _require(
                 observation in env.observation_space, f"{observation!r} is not in {env.observation_space}"
             )
-        twin.close()
 
 
 def copies(id: str) -> None:
@@ -109,7 +113,7 @@ def time_limit(id: str) -> None:
             results = list(_finish(env, *env.reset(seed=0), steps=limit))
             _, reward, terminated, truncated, info = results[-1]
             _require(terminated or truncated, f"an episode outlasted max_episode_steps={limit}")
-            if env.has_wrapper_attr("bars"):
+            if any(isinstance(layer, RankedReward) for layer in layers(env)):
                 _require(abs(reward) == 1 and "ranked_score" in info, "the episode was not ranked")
             _require(
                 terminated or len(results) == limit, f"an episode was cut before max_episode_steps={limit}"
@@ -186,7 +190,8 @@ def failures(id: str) -> dict[str, str]:
     return found
 
 
-def _check_quietly(id: str, checker: Callable[[gym.Env[Any, Any]], None]) -> None:
+def _require_no_warnings(id: str, checker: Callable[[gym.Env[Any, Any]], None]) -> None:
+    """Run a checker. A warning that another library's base env also gets on its own is not ours."""
     with gym.make(id) as env:
         messages = {message for message in _warnings(checker, env) if WRAPPED_WARNING not in message}
         if messages and not _is_all_ours(env.unwrapped):
@@ -213,6 +218,7 @@ def _warnings(checker: Callable[[gym.Env[Any, Any]], None], env: gym.Env[Any, An
 
 
 def _play(env: gym.Env[Any, Any], seed: int = 0) -> list[tuple[Any, ...]]:
+    """Return the results of every reset and step of a few episodes."""
     env.action_space.seed(seed)
     results: list[tuple[Any, ...]] = []
     for episode in range(EPISODES):
@@ -224,6 +230,7 @@ def _play(env: gym.Env[Any, Any], seed: int = 0) -> list[tuple[Any, ...]]:
 def _finish(
     env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], steps: int = STEPS
 ) -> Iterator[tuple[Any, ...]]:
+    """Yield the results of random legal steps, up to the end of the episode."""
     masks = MaskReader(env)
     for _ in range(steps):
         result = env.step(sample_legal(env.action_space, masks.find(observation, info)))
@@ -234,7 +241,7 @@ def _finish(
 
 
 def _play_vector(env: AnyVectorEnv) -> list[Any]:
-    """Rewards are left out: under ranking, they depend on whether the envs share a buffer. Scores do not."""
+    """Return the results of some steps, with scores for rewards: a rank depends on whether envs share a buffer."""
     env.action_space.seed(0)
     results = [env.reset(seed=0)[0]]
     for _ in range(STEPS):
