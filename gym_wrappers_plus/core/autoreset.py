@@ -89,6 +89,15 @@ def put_info(infos: Infos, key: str, values: NDArray[Any] | Infos, present: Mask
     infos[f"_{key}"] = present.copy()
 
 
+def spread(rows: NDArray[Any], present: Mask) -> NDArray[Any]:
+    """Make a column for vector infos, in which the envs in `present` have their rows and the others have zeros."""
+    if len(rows) == len(present):
+        return rows
+    column = np.zeros((len(present), *rows.shape[1:]), rows.dtype)
+    column[present] = rows
+    return column
+
+
 def transition_infos(infos: Infos) -> Infos:
     """Return the infos that describe the transitions which ended an episode on this step, in any mode."""
     last: Infos = infos.get("final_info", infos)

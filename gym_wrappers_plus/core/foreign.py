@@ -123,7 +123,7 @@ def _lay_out_finals(env: Any, infos: Infos, ended: Mask) -> None:
         raise ValueError(
             f"{env} resets on the same step, so it must give infos['final_obs'], got {list(infos)}"
         )
-    put_final_observations(infos, ended, [_row(finals, i) for i in envs])
+    put_final_observations(infos, ended, [batch_row(finals, i) for i in envs])
     if not isinstance(final_infos, dict):  # a dict for each env
         each, final_infos = final_infos, {}
         for i in envs:
@@ -131,11 +131,12 @@ def _lay_out_finals(env: Any, infos: Infos, ended: Mask) -> None:
     put_info(infos, "final_info", final_infos.copy(), ended)
 
 
-def _row(batch: Any, env: int) -> Any:
+def batch_row(batch: Any, env: int) -> Any:
+    """Return one env's observation from a batch."""
     if isinstance(batch, dict):
-        return {key: _row(part, env) for key, part in batch.items()}
+        return {key: batch_row(part, env) for key, part in batch.items()}
     if isinstance(batch, tuple) and not isinstance(batch[0], str):  # a batch of Text is a tuple too
-        return tuple(_row(part, env) for part in batch)
+        return tuple(batch_row(part, env) for part in batch)
     return batch[env]
 
 

@@ -91,6 +91,11 @@ def flatten_mask(space: gym.Space[Any], mask: Any, batch: tuple[int, ...] = ()) 
 
 def sample_legal(space: gym.Space[Any], mask: Any) -> Any:
     """Draw an action from `space` that a mask, in any form or None, allows."""
+    if type(space) is Discrete and mask is not None:  # what `sample` would draw, in a fifth of the time
+        legal = flatten_mask(space, mask).nonzero()[0]
+        return space.dtype.type(
+            space.start + (legal[space.np_random.integers(len(legal))] if len(legal) else 0)
+        )
     return space.sample(_sampling_form(space, mask))
 
 

@@ -77,7 +77,8 @@ class VectorScoreWriter:
 
     def step(self, infos: Infos, rewards: NDArray[Any], kinds: StepKinds) -> Scores:
         """Add the rewards. Return the totals, with the final one for each env that ended. Do not write to them."""
-        self.totals = final = self.totals + rewards
+        final: Scores = self.totals + rewards
+        self.totals = final
         game_over = kinds.ended.copy()
         if "final_info" in infos:  # the envs that ended have been reset already
             self.totals = final.copy()

@@ -33,7 +33,11 @@ class Setting(Generic[ValueT]):
         if self._name not in vars(layer):
             # The dict that `vars` first makes shares its keys, which slows every attribute of a step in CPython 3.11.
             layer.__dict__ = dict(vars(layer).items())
-        vars(layer)[self._name] = self._check(kind_of(layer), self._name, value, *self._limits)
+        vars(layer)[self._name] = self.check(layer, value)
+
+    def check(self, layer: object, value: object) -> ValueT:
+        """Return what assigning `value` to this attribute of `layer` would keep."""
+        return self._check(kind_of(layer), self._name, value, *self._limits)
 
     if TYPE_CHECKING:
 

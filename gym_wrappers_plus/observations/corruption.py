@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.checks import check_float
 from gym_wrappers_plus.core.streams import stream_seed
+from gym_wrappers_plus.observations.draws import Seeds
 from gym_wrappers_plus.observations.frame_stack import holding_zero
 from gym_wrappers_plus.observations.observation_parts import (
     Keys,
@@ -19,14 +20,13 @@ from gym_wrappers_plus.observations.observation_parts import (
     check_keys,
 )
 
-Seeds: TypeAlias = NDArray[np.int64]
 Picture: TypeAlias = NDArray[np.uint8]
 Report: TypeAlias = dict[str, NDArray[Any]]  # what was done to each observation of a batch, for the infos
 # One number, an array, or one of those for each key of a Dict.
 Strength: TypeAlias = ArrayLike | Mapping[str, Any]
 
 
-class Target(NamedTuple):
+class ChosenPart(NamedTuple):
     """The part of an observation that a corruption is built for, and the name of its wrapper, for errors."""
 
     owner: str
@@ -67,7 +67,7 @@ class Target(NamedTuple):
 class Corruption:
     """One way to corrupt observations. It is a pure function of an observation and the seed of its step.
 
-    A subclass is built as `Subclass(target, **settings)`. It returns new arrays, and leaves its input alone.
+    A subclass is built as `Subclass(chosen, **settings)`. It returns new arrays, and leaves its input alone.
     """
 
     space: Space[Any]  # of one corrupted observation
@@ -91,12 +91,12 @@ class Corruption:
             if isinstance(setting, Mapping):
                 check_keys(owner, space, setting)
         parts = ObservationParts(owner, space, keys)
-        corruptions: list[Corruption] = [cls(Target(owner, part), **settings) for part in parts.chosen]
+        corruptions: list[Corruption] = [cls(ChosenPart(owner, part), **settings) for part in parts.chosen]
         return corruptions[0] if parts.is_whole else _EachPart(parts, corruptions)
 
 
 class _EachPart(Corruption):
-    """Corrupts the chosen parts of a Dict or Tuple. They share the step's seed, so they are blanked together."""
+    """Corrupts the chosen parts of a Dict or Tuple. They share the step's seed, so their faults coincide."""
 
     def __init__(self, parts: ObservationParts, corruptions: list[Corruption]) -> None:
         self._parts, self._corruptions = parts, corruptions
@@ -121,10 +121,8 @@ def check_strength(owner: str, name: str, value: Any, low: float, high: float = 
         return {key: check_strength(owner, name, each, low, high) for key, each in value.items()}
     if not isinstance(value, list | tuple | range | np.ndarray):
         return check_float(owner, name, value, low, high)
-    if (
-        isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.size
-    ):  # may be as large as an image
-        for extreme in (value.min(), value.max()):
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.size:
+        for extreme in (value.min(), value.max()):  # the array may be as large as an image
             check_float(owner, name, extreme, low, high)
         array = np.array(value, np.float64)
     else:
@@ -132,6 +130,11 @@ def check_strength(owner: str, name: str, value: Any, low: float, high: float = 
         array = np.reshape([check_float(owner, name, each, low, high) for each in given.flat], given.shape)
     array.flags.writeable = False  # a change in place would go unnoticed
     return array
+
+
+def add_to_report(report: Report, name: str, values: NDArray[Any]) -> None:
+    """Write an entry. Where another part, or a layer further in, has written it too, the larger value stands."""
+    report[name] = np.maximum(values, report[name]) if name in report else values
 
 
 def with_zero(space: Box | MultiBinary) -> Space[Any]:

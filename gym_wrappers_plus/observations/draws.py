@@ -1,14 +1,21 @@
-"""Random draws that are a pure function of one int64 seed, so that a step's draws can be made again."""
+"""Random draws that are a pure function of a step's seed, so that they can be made again.
+
+A stream is a state of SplitMix64. A kernel asks for its draw number k, and the stream itself never changes.
+"""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.jit import kernel, lean_kernel
-from gym_wrappers_plus.core.splitmix import random_bits
+from gym_wrappers_plus.core.autoreset import Mask
+from gym_wrappers_plus.core.jit import inline_kernel, kernel, lean_kernel
+from gym_wrappers_plus.core.splitmix import INCREMENT, scramble
 
-Stream = NDArray[np.int64]  # one element
+Stream = np.uint64
+Seeds = NDArray[np.int64]
+
+DENOMINATOR = 2.0**53  # a uniform draw is a multiple of its inverse
 
 # The ziggurat of Marsaglia and Tsang (2000): 256 layers of equal area under exp(-x^2 / 2).
 _TAIL = 3.6541528853610088  # where the bottom layer's tail begins
@@ -28,57 +35,87 @@ _EDGES = _layer_edges()
 _HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 
-@kernel
-def open_stream(stream: Stream, seed: int) -> None:
-    """Point `stream` at the draws of `seed`. Neighbouring seeds give unrelated draws."""
-    stream[0] = seed
-    stream[0] = np.int64(random_bits(stream, 0))
+@lean_kernel
+def open_stream(seed: int) -> Stream:
+    """Return the stream of a seed. Neighbouring seeds give unrelated streams."""
+    return _bits(np.uint64(np.int64(seed)), 0)
 
 
 @lean_kernel
-def branch(stream: Stream, salt: int) -> None:
-    """Go on with draws that are unrelated to those of any other salt. A salt of 0 changes nothing."""
-    stream[0] ^= salt
+def branch(stream: Stream, used: int, salt: int) -> Stream:
+    """Return a stream for what follows the first `used` draws. Different salts give unrelated streams."""
+    return (stream + np.uint64(used) * INCREMENT) ^ np.uint64(salt)
 
 
-@kernel
-def uniform(stream: Stream) -> float:
-    """Draw from [0, 1)."""
-    return float(np.int64(random_bits(stream, 0) >> np.uint64(11))) * 2.0**-53
+@lean_kernel
+def _bits(stream: Stream, k: int) -> np.uint64:
+    return scramble(stream + np.uint64(k + 1) * INCREMENT)
 
 
-@kernel
-def normal(stream: Stream) -> float:
-    """Draw from the standard normal distribution."""
-    bits = np.int64(random_bits(stream, 0))
+@lean_kernel
+def uniform_numerator(stream: Stream, k: int) -> np.int64:
+    """Return `uniform(stream, k) * DENOMINATOR`. Comparing this integer takes half the time."""
+    return np.int64(_bits(stream, k) >> np.uint64(11))
+
+
+@lean_kernel
+def uniform(stream: Stream, k: int) -> float:
+    """Return draw `k` as a number in [0, 1)."""
+    return float(uniform_numerator(stream, k)) / DENOMINATOR
+
+
+@lean_kernel
+def integer_below(stream: Stream, k: int, n: int) -> int:
+    """Return draw `k` as an integer in [0, n), for n far below 2**32."""
+    return int(np.int64(((_bits(stream, k) >> np.uint64(32)) * np.uint64(n)) >> np.uint64(32)))
+
+
+@inline_kernel
+def normal(stream: Stream, k: int) -> float:
+    """Return draw `k` as a standard normal."""
+    bits = _bits(stream, k)
     x, layer = _propose(bits)
-    # The rare case is kept apart, on a stream of its own, so that the compiler inlines the rest.
-    return x if abs(x) < _EDGES[layer + 1] else _normal_from_edge(bits)
+    return x if abs(x) < _EDGES[layer + 1] else _normal_by_rejection(bits)
 
 
-@kernel
-def _propose(bits: np.int64) -> tuple[float, int]:
-    layer = int(bits & 255)
-    return float((bits >> 11) * 2.0**-52 * _EDGES[layer]), layer
+@lean_kernel
+def _propose(bits: np.uint64) -> tuple[float, int]:
+    """Return a point of the ziggurat, and its layer."""
+    signed = np.int64(bits)
+    layer = int(signed & 255)
+    return float((signed >> 11) * 2.0**-52 * _EDGES[layer]), layer
 
 
-@kernel
-def _normal_from_edge(bits: np.int64) -> float:
-    stream = np.full(1, bits)
+@lean_kernel
+def _normal_by_rejection(bits: np.uint64) -> float:
+    """Handle the rare proposal that may lie outside the curve. Its own bits are the stream for further draws."""
+    stream, k = bits, 0
     while True:
         x, layer = _propose(bits)
         if abs(x) < _EDGES[layer + 1]:
             return x
-        if layer == 0:
-            return math.copysign(_normal_tail(stream), x)
-        if _HEIGHTS[layer] + uniform(stream) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-x * x / 2):
+        while layer == 0:  # the tail
+            beyond = -math.log(1 - uniform(stream, k)) / _TAIL
+            if -2 * math.log(1 - uniform(stream, k + 1)) > beyond * beyond:
+                return math.copysign(_TAIL + beyond, x)
+            k += 2
+        height = _HEIGHTS[layer] + uniform(stream, k) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer])
+        if height < math.exp(-x * x / 2):
             return x
-        bits = np.int64(random_bits(stream, 0))
+        bits, k = _bits(stream, k + 1), k + 2
+
+
+@lean_kernel
+def reward_draw(seed: int) -> float:
+    """Return the standard normal for a step's reward."""
+    return normal(open_stream(~seed), 0)  # not the stream of the same step's observation
 
 
 @kernel
-def _normal_tail(stream: Stream) -> float:
-    while True:
-        beyond = -math.log(1 - uniform(stream)) / _TAIL
-        if -2 * math.log(1 - uniform(stream)) > beyond * beyond:
-            return _TAIL + beyond
+def reward_draws(seeds: Seeds, stepped: Mask) -> NDArray[np.float64]:
+    """Return `reward_draw` for each env that made a transition, and 0 for the others."""
+    draws = np.zeros(len(seeds))
+    for i in range(len(seeds)):
+        if stepped[i]:
+            draws[i] = reward_draw(seeds[i])
+    return draws

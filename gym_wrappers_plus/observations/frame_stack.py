@@ -6,6 +6,7 @@ the previous stack's newest. Where frames are joined on their last axis, each pi
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +29,30 @@ class StackLayout(NamedTuple):
     time_axis: int = 0
 
 
+LayOut: TypeAlias = Callable[[Shape, int], StackLayout]  # from a frame's shape and the number of frames
+
+
+def flat_layout(frame: Shape, length: int) -> StackLayout:
+    """Join frames into one vector."""
+    return StackLayout((length * math.prod(frame),))
+
+
+def time_layout(frame: Shape, length: int) -> StackLayout:
+    """Stack frames on a new first axis."""
+    return StackLayout((length, *frame))
+
+
+def channel_layout(frame: Shape, length: int) -> StackLayout:
+    """Join an image's frames on its channel axis, which is the first if that is the shortest, as in SB3."""
+    if len(frame) != 3:
+        return time_layout(frame, length)
+    if frame[0] == min(frame):
+        channels, height, width = frame
+        return StackLayout((length * channels, height, width))
+    height, width, channels = frame
+    return StackLayout((height, width, length * channels), time_axis=2)
+
+
 def holding_zero(space: Box) -> Box:
     """Widen a space to hold 0."""
     zero = np.zeros_like(space.low)
@@ -41,6 +66,15 @@ def stacked_space(frame: Box, length: int, layout: StackLayout) -> Box:
         for bound in (frame.low, frame.high)
     )
     return Box(low, high, dtype=low.dtype.type)
+
+
+def _padding_behind(stacks: NDArray[Any], counts: NDArray[np.int64]) -> NDArray[Any]:
+    """Copy stacks of shape (envs, stacks, length, width), moving the zeros from before each env's `counts` frames."""
+    n_envs, stacks_per_env, length, width = stacks.shape
+    order = np.arange(length) - np.minimum(counts, length)[:, None, None]
+    order[order < 0] += length
+    firsts = np.arange(0, n_envs * stacks_per_env * length, length).reshape(n_envs, stacks_per_env, 1)
+    return stacks.reshape(firsts.size * length, width).take(firsts + order, axis=0)
 
 
 class FrameStack:
@@ -99,19 +133,15 @@ class FrameStack:
     def read(self) -> NDArray[Any]:
         """Copy out the stacks of all envs."""
         if self._unfilled:
-            return self.read_envs(np.arange(self._n_envs)).reshape(self._windows[0].shape)
+            return self.read_envs(EVERY_ENV).reshape(self._batch + self.space.shape)
         return self._windows[self._position].copy()
 
-    def read_envs(self, envs: NDArray[np.intp]) -> NDArray[Any]:
+    def read_envs(self, envs: EnvIndex) -> NDArray[Any]:
         """Copy out the stacks of some envs."""
-        stacks = self._stacks[self._position][envs]
-        if self._unfilled:  # the padding is stored in front, and shown behind
-            counts = self._counts[envs]
-            short = (counts < self._length).nonzero()[0]
-            order = (np.arange(self._length) - counts[short, None]) % self._length
-            by_time = stacks.swapaxes(1, 2)
-            by_time[short] = by_time[short[:, None], order]
-        return stacks.reshape(len(envs), *self.space.shape)
+        stacks, counts = self._stacks[self._position][envs], self._counts[envs]
+        if self._unfilled:
+            stacks = _padding_behind(stacks, counts)
+        return stacks.reshape(len(counts), *self.space.shape)
 
     def get_state(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Return copies of the stored frames and of how many are real, with a row for each env."""

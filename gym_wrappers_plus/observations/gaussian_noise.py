@@ -6,9 +6,9 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.jit import kernel, lean_kernel
-from gym_wrappers_plus.observations.corruption import Seeds, kernel_dtype
-from gym_wrappers_plus.observations.draws import Stream, branch, normal, open_stream
+from gym_wrappers_plus.core.jit import lean_kernel
+from gym_wrappers_plus.observations.corruption import kernel_dtype
+from gym_wrappers_plus.observations.draws import Seeds, Stream, branch, normal, open_stream
 
 MARGIN = 6  # deviations by which a float space widens
 LEAST_INTEGER_STD = 0.25  # below it, rounding leaves over 95% of the values as they were
@@ -51,42 +51,39 @@ def noise_arguments(noisy: Box, std: Stds, salt: int) -> NoiseArguments:
 
 @lean_kernel
 def draw_noise(
-    values: NDArray[Any], stream: Stream, salt: int, std: Stds, low: NDArray[Any], high: NDArray[Any]
+    values: NDArray[Any], stream: Stream, std: Stds, low: NDArray[Any], high: NDArray[Any]
 ) -> None:
     """Add noise from `stream` to a row of values in place, and clip them. Integers are rounded."""
-    branch(stream, salt)
     is_integer = values.dtype.type(0.5) == 0
-    is_small_integer = is_integer and values.itemsize < 8  # a float holds it exactly
+    fits_a_float = not is_integer or values.itemsize < 8
     for j in range(len(std)):
-        noisy = values[j] + std[j] * normal(stream)
-        if is_small_integer:  # images: no branch to mispredict at black and white pixels
-            values[j] = min(max(np.rint(noisy), low[j]), high[j])
-        elif is_integer and std[j] == 0:  # a float would round a large integer
+        noisy = values[j] + std[j] * normal(stream, j)
+        noisy = np.rint(noisy) if is_integer else noisy
+        if fits_a_float:  # with no branch to mispredict at black and white pixels
+            noisy = low[j] if noisy <= low[j] else noisy
+            values[j] = high[j] if noisy >= high[j] else noisy
+        elif std[j] == 0:  # a float would round a large integer, or its bounds
             continue
         elif noisy <= low[j]:
             values[j] = low[j]
         elif noisy >= high[j]:
             values[j] = high[j]
         else:
-            values[j] = np.rint(noisy) if is_integer else noisy
+            values[j] = noisy
 
 
-@kernel
+@lean_kernel
 def add_noise(
     values: NDArray[Any], seed: int, salt: int, std: Stds, low: NDArray[Any], high: NDArray[Any]
 ) -> None:
     """Add the noise of a seed to a row of values."""
-    stream = np.empty(1, np.int64)
-    open_stream(stream, seed)
-    draw_noise(values, stream, salt, std, low, high)
+    draw_noise(values, branch(open_stream(seed), 0, salt), std, low, high)
 
 
-@kernel
+@lean_kernel
 def add_noise_to_rows(
     rows: NDArray[Any], seeds: Seeds, salt: int, std: Stds, low: NDArray[Any], high: NDArray[Any]
 ) -> None:
     """Add to each row the noise of its seed."""
-    stream = np.empty(1, np.int64)
     for i in range(len(seeds)):
-        open_stream(stream, seeds[i])
-        draw_noise(rows[i], stream, salt, std, low, high)
+        add_noise(rows[i], seeds[i], salt, std, low, high)

@@ -1,4 +1,4 @@
-"""The parts of a Dict or Tuple observation that a wrapper's `keys=` chooses."""
+"""The parts of a Dict or Tuple observation: those that a wrapper's `keys=` chooses, and batches of them all."""
 
 from collections.abc import Iterable, Iterator
 from itertools import compress
@@ -75,17 +75,24 @@ class ObservationParts:
         ]
         return _as_space(_fill(self._skeleton, iter(every)))
 
+
+class Batches:
+    """Joins and splits batches of a space's observations, in the layout of Gymnasium's vector envs."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space, self._parts, self._skeleton = space, parts_of(space), _skeleton(space)
+
     def read_finals(self, infos: Infos) -> Finals | None:
         """Return a vector step's `final_obs` as a batch, or None if it has none."""
         if "final_obs" not in infos:
             return None
         envs, observations = final_observations(infos)
-        columns = (_batch(part.space, [part.of(each) for each in observations]) for part in self._every)
+        columns = (_batch(part.space, [part.of(each) for each in observations]) for part in self._parts)
         return Finals(envs, _fill(self._skeleton, columns))
 
     def take(self, batch: Any, chosen: Mask) -> Any:
         """Copy some rows of a batch."""
-        columns = (part.of(batch) for part in self._every)
+        columns = (part.of(batch) for part in self._parts)
         taken = (
             each[chosen] if isinstance(each, np.ndarray) else tuple(compress(each, chosen))
             for each in columns
@@ -94,8 +101,8 @@ class ObservationParts:
 
     def rows(self, batch: Any) -> Iterable[Any]:
         """Split a batch into its observations."""
-        columns: list[Iterable[Any]] = [_rows(part.space, part.of(batch)) for part in self._every]
-        if self.is_whole:
+        columns: list[Iterable[Any]] = [_rows(part.space, part.of(batch)) for part in self._parts]
+        if self._skeleton is None:
             return columns[0]
         return (_fill(self._skeleton, iter(row)) for row in zip(*columns, strict=True))
 

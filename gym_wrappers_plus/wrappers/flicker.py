@@ -8,66 +8,87 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.autoreset import Infos
-from gym_wrappers_plus.core.checks import check_float
-from gym_wrappers_plus.core.jit import kernel
+from gym_wrappers_plus.core.jit import kernel, lean_kernel
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, vector_form_of
-from gym_wrappers_plus.observations.corruption import Corruption, Picture, Report, Seeds, Target, with_zero
-from gym_wrappers_plus.observations.draws import Stream, open_stream, uniform
+from gym_wrappers_plus.observations.corruption import (
+    ChosenPart,
+    Corruption,
+    Picture,
+    Report,
+    Strength,
+    add_to_report,
+    check_strength,
+    with_zero,
+)
+from gym_wrappers_plus.observations.draws import Seeds, open_stream, uniform
 from gym_wrappers_plus.observations.observation_parts import Keys
-from gym_wrappers_plus.wrappers.corrupt import Corrupt, CorruptionSetting, VectorCorrupt
+from gym_wrappers_plus.wrappers.corruption_wrapper import (
+    CorruptionSetting,
+    CorruptionWrapper,
+    VectorCorruptionWrapper,
+)
+
+
+@lean_kernel
+def _draw(seed: int) -> float:
+    """Return the one number of a step. It blanks each value whose probability is higher."""
+    return uniform(open_stream(seed), 0)
 
 
 @kernel
-def _draw_blank(stream: Stream, seed: int, p: float) -> bool:
-    open_stream(stream, seed)
-    return uniform(stream) < p
-
-
-@kernel
-def _is_blanked(seed: int, p: float) -> bool:
-    return _draw_blank(np.empty(1, np.int64), seed, p)
-
-
-@kernel
-def _are_blanked(seeds: Seeds, p: float) -> NDArray[np.bool_]:
-    stream, blanked = np.empty(1, np.int64), np.empty(len(seeds), np.bool_)
+def _draw_each(seeds: Seeds) -> NDArray[np.float64]:
+    draws = np.empty(len(seeds))
     for i in range(len(seeds)):
-        blanked[i] = _draw_blank(stream, seeds[i], p)
-    return blanked
+        draws[i] = _draw(seeds[i])
+    return draws
+
+
+def _space_with_blank(chosen: ChosenPart) -> tuple[gym.Space[Any], Any]:
+    """Return a space that also holds a blank observation, and that observation."""
+    clean = chosen.require(Box, Discrete, MultiDiscrete, MultiBinary)
+    if isinstance(clean, Box | MultiBinary):
+        return with_zero(clean), np.zeros(clean.shape, clean.dtype)
+    sizes = clean.n if isinstance(clean, Discrete) else clean.nvec
+    if np.any(sizes >= np.iinfo(clean.dtype).max - np.maximum(clean.start - 1, 0)):
+        raise ValueError(f"{chosen.owner} needs room in the dtype for one more value, got {chosen.part}")
+    return type(clean)(sizes + 1, start=clean.start, dtype=clean.dtype), clean.start + sizes
 
 
 class _Blanking(Corruption):
-    def __init__(self, target: Target, p: float) -> None:
-        clean = target.require(Box, Discrete, MultiDiscrete, MultiBinary)
-        self._p, self._dtype = p, clean.dtype
-        self._is_discrete = isinstance(clean, Discrete)
-        if isinstance(clean, Box | MultiBinary):
-            self.space, self._blank = with_zero(clean), np.zeros(clean.shape, clean.dtype)
-            return
-        sizes = clean.n if self._is_discrete else clean.nvec
-        if np.any(sizes >= np.iinfo(clean.dtype).max - np.maximum(clean.start - 1, 0)):
-            raise ValueError(f"{target.owner} needs room in the dtype for one more value, got {target.part}")
-        self.space = type(clean)(sizes + 1, start=clean.start, dtype=clean.dtype)
-        self._blank = clean.start + sizes
+    def __init__(self, chosen: ChosenPart, p: Strength) -> None:
+        self.space, self._blank = _space_with_blank(chosen)
+        self._dtype, self._is_discrete = self.space.dtype, isinstance(self.space, Discrete)
+        self._p = chosen.for_each_value("p", p)
+        self._lowest_p, self._highest_p = float(self._p.min(initial=1)), float(self._p.max(initial=0))
 
     def one(self, observation: Any, seed: int, info: Infos) -> Any:
-        blanked = _is_blanked(seed, self._p)
+        draw = _draw(seed)
+        blanked = draw < self._highest_p
         info["blanked"] = blanked or info.get("blanked", False)
         if self._is_discrete:
             return int(self._blank if blanked else observation)
-        return self._blank.copy() if blanked else np.array(observation, self._dtype)
+        if draw < self._lowest_p:
+            return self._blank.copy()
+        shown = np.array(observation, self._dtype)
+        if blanked:
+            np.copyto(shown, self._blank, where=draw < self._p)
+        return shown
 
     def batch(self, observations: Any, seeds: Seeds, report: Report) -> Any:
-        report["blanked"] = blanked = _are_blanked(seeds, self._p)
-        corrupted = np.array(observations, self._dtype)
-        corrupted[blanked.nonzero()] = self._blank
-        return corrupted
+        draws, shown = _draw_each(seeds), np.array(observations, self._dtype)
+        blanked = draws < self._highest_p
+        add_to_report(report, "blanked", blanked)
+        if self._lowest_p == self._highest_p:
+            shown[blanked.nonzero()] = self._blank
+        else:
+            np.copyto(shown, self._blank, where=np.less.outer(draws, self._p))
+        return shown
 
     def picture(self, picture: Picture, seed: int) -> Picture:
-        return np.zeros_like(picture) if _is_blanked(seed, self._p) else picture
+        return np.zeros_like(picture) if _draw(seed) < self._highest_p else picture
 
 
-class Flicker(Corrupt):
+class Flicker(CorruptionWrapper):
     """Blank the whole observation with probability `p`, and say so in `info["blanked"]`.
 
     A blank Box is all zeros, and its space widens to hold 0. A Discrete or MultiDiscrete gains one last value for
@@ -75,7 +96,9 @@ class Flicker(Corrupt):
 
     Args:
         env: An env whose observations, or their chosen parts, are a Box, Discrete, MultiDiscrete or MultiBinary.
-        p: The probability of a blank, at each step and reset.
+        p: The probability of a blank, at each step and reset. An array that broadcasts to the observation's shape,
+            or a dict by a Dict's keys, gives values their own. A step has one draw, so a value is blanked whenever
+            one with a lower or equal `p` is. `info["blanked"]` then tells whether any was.
         keys: The parts of a Dict or Tuple to blank. The default is all of them.
         keep_clean: Put the untouched observation in `info["clean_observation"]`.
 
@@ -84,18 +107,20 @@ class Flicker(Corrupt):
         (array([0., 0., 0., 0.], dtype=float32), {'blanked': True})
         >>> gwp.Flicker(gym.make("FrozenLake-v1")).observation_space
         Discrete(17)
+        >>> gwp.Flicker(gym.make("CartPole-v1"), p=[0, 1, 0, 1]).reset(seed=1)[0] == 0
+        array([False,  True, False,  True])
     """
 
-    p = CorruptionSetting(check_float, 0, 1)
+    p = CorruptionSetting(check_strength, 0, 1)
 
     def __init__(
-        self, env: gym.Env[Any, Any], p: float = 0.5, *, keys: Keys = None, keep_clean: bool = False
+        self, env: gym.Env[Any, Any], p: Strength = 0.5, *, keys: Keys = None, keep_clean: bool = False
     ) -> None:
         super().__init__(env, _Blanking.of_parts, p=p, keys=keys, keep_clean=keep_clean)
 
 
 @vector_form_of(Flicker)
-class VectorFlicker(VectorCorrupt):
+class VectorFlicker(VectorCorruptionWrapper):
     """`Flicker` for a vector env, with the same arguments. `infos["blanked"]` has shape (num_envs,).
 
     Examples:
@@ -106,6 +131,6 @@ class VectorFlicker(VectorCorrupt):
     p = Flicker.p
 
     def __init__(
-        self, env: AnyVectorEnv, p: float = 0.5, *, keys: Keys = None, keep_clean: bool = False
+        self, env: AnyVectorEnv, p: Strength = 0.5, *, keys: Keys = None, keep_clean: bool = False
     ) -> None:
         super().__init__(env, _Blanking.of_parts, p=p, keys=keys, keep_clean=keep_clean)

@@ -21,30 +21,19 @@ from gym_wrappers_plus.core.vector_layer import (
     VectorStep,
     vector_form_of,
 )
-from gym_wrappers_plus.observations.frame_stack import PADDINGS, Shape, StackLayout
-from gym_wrappers_plus.observations.observation_history import (
-    ActionEncoder,
-    JoinedFrames,
-    ObservationHistory,
-    SeparateFrames,
+from gym_wrappers_plus.observations.frame_stack import (
+    PADDINGS,
+    Shape,
+    channel_layout,
     flat_layout,
     time_layout,
 )
-from gym_wrappers_plus.observations.observation_parts import Keys, ObservationParts, plain_keys
+from gym_wrappers_plus.observations.observation_history import ObservationHistory
+from gym_wrappers_plus.observations.observation_parts import Batches, Keys, ObservationParts, plain_keys
 from gym_wrappers_plus.observations.stacked_goals import compute_reward_from_stacks
+from gym_wrappers_plus.observations.step_frames import ActionEncoder, JoinedFrames, SeparateFrames
 
 _IMAGE_AXES = (2, 3)  # grey, or with an axis of channels
-
-
-def _channel_layout(frame: Shape, length: int) -> StackLayout:
-    """Join an image's frames on its channel axis, which is the first if that is the shortest, as in SB3."""
-    if len(frame) != 3:
-        return time_layout(frame, length)
-    if frame[0] == min(frame):
-        channels, height, width = frame
-        return StackLayout((length * channels, height, width))
-    height, width, channels = frame
-    return StackLayout((height, width, length * channels), time_axis=2)
 
 
 class _HistorySettings:
@@ -61,7 +50,7 @@ class _HistorySettings:
         return compute_reward_from_stacks(self, self._newest_frame_is_last)
 
     def _build(self, batch: Shape, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
-        self._parts = parts = ObservationParts("History", observation_space, self.keys)
+        parts = ObservationParts("History", observation_space, self.keys)
         if self.channels and self.flatten:
             raise ValueError("History needs only one of channels=True and flatten=True, got both")
         boxes = [part.space for part in parts.chosen if isinstance(part.space, Box)]
@@ -85,7 +74,7 @@ class _HistorySettings:
             if joins
             else SeparateFrames("History", parts, self._encoder, self.rewards)
         )
-        lay_out = flat_layout if self.flatten else _channel_layout if self.channels else time_layout
+        lay_out = flat_layout if self.flatten else channel_layout if self.channels else time_layout
         self._history = ObservationHistory("History", batch, frames, self.length, self.padding, lay_out)
 
 
@@ -198,7 +187,8 @@ class VectorHistory(_HistorySettings, VectorLayer):
         super().__init__(env)
         self.single_observation_space = self._history.space
         self.observation_space = batch_space(self._history.space, env.num_envs)
-        self._shown_parts = ObservationParts("History", self._history.space, None)
+        self._frame_batches = Batches(env.single_observation_space)
+        self._stack_batches = Batches(self._history.space)
 
     def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         observations, infos, started = self.reset_envs(seed, options)
@@ -209,10 +199,10 @@ class VectorHistory(_HistorySettings, VectorLayer):
         observations, rewards, terminated, truncated, infos = self.step_envs(actions)
         kinds = self.episodes.step(terminated, truncated)
         stacked, finals = self._history.step_vector(
-            observations, self._parts.read_finals(infos), kinds.started, encoded, rewards
+            observations, self._frame_batches.read_finals(infos), kinds.started, encoded, rewards
         )
         if finals:
-            put_final_observations(infos, kinds.ended, self._shown_parts.rows(finals.observations))
+            put_final_observations(infos, kinds.ended, self._stack_batches.rows(finals.observations))
         return stacked, rewards, terminated, truncated, infos
 
     def get_layer_state(self) -> LayerState:

@@ -10,16 +10,17 @@ from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.copies import copy_observation
 from gym_wrappers_plus.core.settings import Fixed
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, vector_form_of
-from gym_wrappers_plus.observations.corruption import Corruption, Report, Seeds, Target
+from gym_wrappers_plus.observations.corruption import ChosenPart, Corruption, Report
+from gym_wrappers_plus.observations.draws import Seeds
 from gym_wrappers_plus.observations.observation_parts import Keys, ObservationParts, check_keys, plain_keys
-from gym_wrappers_plus.wrappers.corrupt import Corrupt, VectorCorrupt
+from gym_wrappers_plus.wrappers.corruption_wrapper import CorruptionWrapper, VectorCorruptionWrapper
 
 
 class _KeepValues(Corruption):
     """Keeps entries of a Box's first axis."""
 
-    def __init__(self, target: Target, indices: Any) -> None:
-        clean = target.require(Box)
+    def __init__(self, part: ChosenPart, indices: Any) -> None:
+        clean = part.require(Box)
         length = clean.shape[0] if clean.shape else 0
         chosen = np.atleast_1d(indices)
         if chosen.dtype == np.bool_ and chosen.shape == (length,):
@@ -27,7 +28,7 @@ class _KeepValues(Corruption):
         is_list = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
         if not (is_list and -length <= int(chosen.min()) and int(chosen.max()) < length):
             raise ValueError(
-                f"{target.owner} needs indices to be one or more integers that index the first axis of {clean.shape}, "
+                f"{part.owner} needs indices to be one or more integers that index the first axis of {clean.shape}, "
                 f"or a slice or mask of that axis, got {indices!r}"
             )
         self._indices, self._dtype = chosen.astype(np.intp), clean.dtype
@@ -88,7 +89,7 @@ def _selection(owner: str, space: gym.Space[Any], keys: Keys, indices: Any) -> C
     return _KeepValues.of_parts(owner, space, keys, indices=indices)
 
 
-class KeepObservation(Corrupt):
+class KeepObservation(CorruptionWrapper):
     """Keep `observation[indices]`, in the given order, and hide the rest.
 
     Args:
@@ -116,7 +117,7 @@ class KeepObservation(Corrupt):
 
 
 @vector_form_of(KeepObservation)
-class VectorKeepObservation(VectorCorrupt):
+class VectorKeepObservation(VectorCorruptionWrapper):
     """`KeepObservation` for a vector env, with the same arguments. `indices` are those of one observation.
 
     Examples:

@@ -9,14 +9,14 @@ from gymnasium.spaces import Box
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, vector_form_of
 from gym_wrappers_plus.observations.corruption import (
+    ChosenPart,
     Corruption,
     Report,
-    Seeds,
     Strength,
-    Target,
     check_strength,
     kernel_dtype,
 )
+from gym_wrappers_plus.observations.draws import Seeds
 from gym_wrappers_plus.observations.gaussian_noise import (
     add_noise,
     add_noise_to_rows,
@@ -24,14 +24,18 @@ from gym_wrappers_plus.observations.gaussian_noise import (
     noisy_space,
 )
 from gym_wrappers_plus.observations.observation_parts import Keys
-from gym_wrappers_plus.wrappers.corrupt import Corrupt, CorruptionSetting, VectorCorrupt
+from gym_wrappers_plus.wrappers.corruption_wrapper import (
+    CorruptionSetting,
+    CorruptionWrapper,
+    VectorCorruptionWrapper,
+)
 
 
 class _Noise(Corruption):
-    def __init__(self, target: Target, std: Strength) -> None:
-        clean, stds = target.require(Box), target.for_each_value("std", std)
-        self.space = space = noisy_space(target.owner, "std", clean, stds)
-        self._noise = noise_arguments(space, stds, target.salt)
+    def __init__(self, chosen: ChosenPart, std: Strength) -> None:
+        clean, stds = chosen.require(Box), chosen.for_each_value("std", std)
+        self.space = space = noisy_space(chosen.owner, "std", clean, stds)
+        self._noise = noise_arguments(space, stds, chosen.salt)
         self._dtype, self._size = kernel_dtype(space), stds.size
 
     def one(self, observation: Any, seed: int, info: Infos) -> Any:
@@ -45,7 +49,7 @@ class _Noise(Corruption):
         return np.asarray(values, self.space.dtype)
 
 
-class ObservationNoise(Corrupt):
+class ObservationNoise(CorruptionWrapper):
     """Add Gaussian noise of deviation `std` to each value of each observation.
 
     A float space widens by six deviations. An integer space keeps its bounds, and the noise is rounded.
@@ -72,7 +76,7 @@ class ObservationNoise(Corrupt):
 
 
 @vector_form_of(ObservationNoise)
-class VectorObservationNoise(VectorCorrupt):
+class VectorObservationNoise(VectorCorruptionWrapper):
     """`ObservationNoise` for a vector env, with the same arguments. An array `std` has the shape of one observation.
 
     Examples:

@@ -3,13 +3,10 @@
 from typing import Any, ClassVar
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.utils import RecordConstructorArgs
-from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.autoreset import Infos, Mask
+from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.checks import check_float
-from gym_wrappers_plus.core.jit import kernel
 from gym_wrappers_plus.core.score import ScoreWriter, VectorScoreWriter
 from gym_wrappers_plus.core.settings import Setting
 from gym_wrappers_plus.core.single_layer import SingleLayer, Step
@@ -22,27 +19,8 @@ from gym_wrappers_plus.core.vector_layer import (
     VectorStep,
     vector_form_of,
 )
-from gym_wrappers_plus.observations.corruption import Seeds
-from gym_wrappers_plus.observations.draws import normal, open_stream
+from gym_wrappers_plus.observations.draws import Seeds, reward_draw, reward_draws
 from gym_wrappers_plus.observations.step_seeds import StepSeeds, VectorStepSeeds
-
-
-@kernel
-def reward_draw(seed: int) -> float:
-    """Draw the standard normal of a step's reward."""
-    stream = np.empty(1, np.int64)
-    open_stream(stream, ~seed)  # apart from the draws for the same step's observation
-    return normal(stream)
-
-
-@kernel
-def reward_draws(seeds: Seeds, stepped: Mask) -> NDArray[np.float64]:
-    """Draw for each env that made a transition; the others get 0."""
-    draws = np.zeros(len(seeds))
-    for i in range(len(seeds)):
-        if stepped[i]:
-            draws[i] = reward_draw(seeds[i])
-    return draws
 
 
 class RewardNoise(SingleLayer, RecordConstructorArgs):

@@ -8,58 +8,58 @@ from gymnasium.spaces import Box, MultiBinary
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.autoreset import Infos
-from gym_wrappers_plus.core.jit import kernel
+from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, vector_form_of
 from gym_wrappers_plus.observations.corruption import (
+    ChosenPart,
     Corruption,
     Report,
-    Seeds,
     Strength,
-    Target,
     check_strength,
     kernel_dtype,
     with_zero,
 )
-from gym_wrappers_plus.observations.draws import branch, open_stream, uniform
+from gym_wrappers_plus.observations.draws import DENOMINATOR, Seeds, branch, open_stream, uniform_numerator
 from gym_wrappers_plus.observations.observation_parts import Keys
-from gym_wrappers_plus.wrappers.corrupt import Corrupt, CorruptionSetting, VectorCorrupt
+from gym_wrappers_plus.wrappers.corruption_wrapper import (
+    CorruptionSetting,
+    CorruptionWrapper,
+    VectorCorruptionWrapper,
+)
 
 
-@kernel
-def _drop_in_rows(rows: NDArray[Any], seeds: Seeds, salt: int, p: NDArray[np.float64]) -> None:
-    stream = np.empty(1, np.int64)
+@lean_kernel
+def _drop(values: NDArray[Any], seed: int, salt: int, limits: NDArray[np.int64]) -> None:
+    stream = branch(open_stream(seed), 0, salt)
+    for j in range(len(values)):
+        value = values[j]  # read either way, so that there is no branch to mispredict
+        values[j] = values.dtype.type(0) if uniform_numerator(stream, j) < limits[j] else value
+
+
+@lean_kernel
+def _drop_in_rows(rows: NDArray[Any], seeds: Seeds, salt: int, limits: NDArray[np.int64]) -> None:
     for i in range(len(seeds)):
-        open_stream(stream, seeds[i])
-        branch(stream, salt)
-        row = rows[i]
-        for j in range(len(row)):
-            value = row[j]
-            row[j] = rows.dtype.type(0) if uniform(stream) < p[j] else value
-
-
-@kernel
-def _drop(values: NDArray[Any], seed: int, salt: int, p: NDArray[np.float64]) -> None:
-    _drop_in_rows(values.reshape(1, len(p)), np.full(1, seed), salt, p)
+        _drop(rows[i], seeds[i], salt, limits)
 
 
 class _Dropout(Corruption):
-    def __init__(self, target: Target, p: Strength) -> None:
-        self.space = with_zero(target.require(Box, MultiBinary))
-        self._p, self._salt = target.for_each_value("p", p).flatten(), target.salt
-        self._dtype = kernel_dtype(self.space)
+    def __init__(self, chosen: ChosenPart, p: Strength) -> None:
+        self.space = with_zero(chosen.require(Box, MultiBinary))
+        self._limits = np.ceil(chosen.for_each_value("p", p).ravel() * DENOMINATOR).astype(np.int64)
+        self._dtype, self._size, self._salt = kernel_dtype(self.space), len(self._limits), chosen.salt
 
     def one(self, observation: Any, seed: int, info: Infos) -> Any:
         values = np.array(observation, self._dtype, order="C")
-        _drop(values.reshape(len(self._p)), seed, self._salt, self._p)
+        _drop(values.reshape(self._size), seed, self._salt, self._limits)
         return np.asarray(values, self.space.dtype)
 
     def batch(self, observations: Any, seeds: Seeds, report: Report) -> Any:
         values = np.array(observations, self._dtype, order="C")
-        _drop_in_rows(values.reshape(len(seeds), len(self._p)), seeds, self._salt, self._p)
+        _drop_in_rows(values.reshape(len(seeds), self._size), seeds, self._salt, self._limits)
         return np.asarray(values, self.space.dtype)
 
 
-class SensorDropout(Corrupt):
+class SensorDropout(CorruptionWrapper):
     """Zero each value of each observation, independently, with probability `p`. The space widens to hold 0.
 
     Args:
@@ -83,7 +83,7 @@ class SensorDropout(Corrupt):
 
 
 @vector_form_of(SensorDropout)
-class VectorSensorDropout(VectorCorrupt):
+class VectorSensorDropout(VectorCorruptionWrapper):
     """`SensorDropout` for a vector env, with the same arguments. An array `p` has the shape of one observation.
 
     Examples:

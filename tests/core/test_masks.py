@@ -10,6 +10,7 @@ from tests.helpers import Scripted, assert_same, every_mode, sync
 A, B = np.int8([0, 1]), np.int8([1, 0, 1])
 CASES = {
     "discrete": (Discrete(3, start=-1), B, [1, 0, 1]),
+    "nothing-legal": (Discrete(2, start=4, dtype=np.int16), 0 * A, [0, 0]),
     "multidiscrete": (MultiDiscrete([2, 3]), (A, B), [0, 1, 1, 0, 1]),
     "nested": (MultiDiscrete([[2, 3], [3, 2]]), ((A, B), (B, A)), [0, 1, 1, 0, 1, 1, 0, 1, 0, 1]),
     "binary": (MultiBinary((2, 2)), np.int8([[0, 1], [2, 2]]), [0, 1, 2, 2]),

@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 
+from gym_wrappers_plus.observations.draws import reward_draws
 from gym_wrappers_plus.observations.gaussian_noise import add_noise_to_rows
-from gym_wrappers_plus.wrappers.reward_noise import reward_draws
 
 
 def assert_standard_normal(samples):

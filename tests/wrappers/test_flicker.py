@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector import AutoresetMode
 
 import gym_wrappers_plus as gwp
 from tests.corrupting import Counter, collect
-from tests.helpers import Scripted, assert_same_episodes, sync
+from tests.helpers import Scripted, assert_same_episodes, every_mode, sync
 
 
 @pytest.mark.parametrize("p", [0, 0.3, 1])
@@ -60,3 +60,27 @@ def test_a_discrete_space_gains_a_value_for_blank(space, widened, blank):
 def test_a_dtype_with_no_room_for_blank_is_refused():
     with pytest.raises(ValueError, match="room in the dtype"):
         gwp.Flicker(Scripted(observation_space=MultiDiscrete([127], np.int8)))
+
+
+def test_each_value_can_have_its_own_probability_on_the_one_draw_of_a_step():
+    space, p = Box(1, 2, (4,)), [0, 0.2, 0.6, 0.6]
+    observations, _, infos = collect(gwp.Flicker(Counter(space, stride=0), p), 3000)
+    never, seldom, often, twin = blank = (observations == 0).T
+    assert blank.mean(axis=1) == pytest.approx(p, abs=0.025)
+    assert not never.any()
+    assert (seldom <= often).all()
+    assert often.tolist() == twin.tolist() == infos["blanked"].tolist()
+
+
+@every_mode
+def test_each_key_can_have_its_own_probability(mode):
+    def make():
+        return Scripted(observation_space=Dict(a=Discrete(3), b=Box(1, 2, (3,)), c=MultiDiscrete([2, 2])))
+
+    p = {"a": 1, "b": [0, 0.5, 1], "c": 0}
+    observation, info = gwp.Flicker(make(), p).reset(seed=0)
+    assert (observation["a"], observation["b"][2], info["blanked"]) == (3, 0, True)
+    assert observation["b"][0] >= 1 >= observation["c"].max()
+    assert_same_episodes(
+        gwp.vector.Flicker(sync(make, mode), p), sync(lambda: gwp.Flicker(make(), p), mode), steps=12
+    )
