@@ -4,7 +4,7 @@ A step takes this path:
 
 1. `capture/builder.py` copies it into a buffer. Consecutive steps of one episode leave as a block (`blocks.py`).
 2. `capture/outbox.py` queues the block for the memory and for the file, until each has taken it.
-3. `storage.py` appends it to the memory's columns, and `sampling/` gathers batches from those.
+3. `storage/` appends it to the memory's columns, and `sampling/` gathers batches from those.
 4. `file/writer.py` commits it to the file, from which `file/recording.py` reads episodes.
 
 Each hand-over is one `at_once` (`atomic.py`), so that Ctrl-C neither loses nor repeats a block.

@@ -1,10 +1,11 @@
 """Changes that stay whole under Ctrl-C, threads and forks.
 
 The rule throughout `experience/` is to prepare a change where no reader looks, and then publish it with `at_once`.
+A kernel that Python calls writes into arrays that it is given and returns none, since Numba turns a Ctrl-C during
+that return into a `SystemError`.
 """
 
 import collections
-import contextlib
 import functools
 import itertools
 import operator
@@ -12,12 +13,11 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 Call: TypeAlias = tuple[Any, ...]  # a function written in C, followed by its arguments
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def at_once(*calls: Call) -> None:
@@ -34,8 +34,37 @@ def at_once(*calls: Call) -> None:
     collections.deque(itertools.starmap(operator.call, calls), 0)
 
 
+def setting(owner: object, **attributes: Any) -> Call:
+    """Return the call that sets some attributes, for `at_once`."""
+    return vars(owner).update, attributes
+
+
+def locked(method: _Method) -> _Method:
+    """Run a method under its object's `_lock`, which is an `RLock` or a `FairLock`.
+
+    A `with` statement would not do: on Python 3.14, Ctrl-C as it is entered leaves the lock held.
+    """
+
+    @functools.wraps(method)
+    def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        lock = self._lock
+        try:
+            lock.acquire()
+            return method(self, *args, **kwargs)
+        finally:
+            try:  # noqa: SIM105 (`suppress` is Python code, which Ctrl-C could stop before the release)
+                lock.release()
+            except RuntimeError:  # interrupted while it waited for the lock
+                pass
+
+    return cast(_Method, run)
+
+
 class FairLock:
-    """A lock for `locked` that threads get in turn. A busy thread would take a plain one back before others wake."""
+    """A lock that threads get in turn. A busy thread would take a plain one back before the others wake.
+
+    A thread that holds it must not ask for it again.
+    """
 
     def __init__(self) -> None:
         self.after_fork()
@@ -43,39 +72,14 @@ class FairLock:
 
     def after_fork(self) -> None:
         """Start afresh, since a thread that held the lock does not exist in the child."""
-        self.next_in_line, self.held = threading.RLock(), threading.RLock()
+        self._lock = threading.RLock()  # held by the thread that is next in line
+        self._turn = threading.RLock()
+        self.release = self._turn.release
 
-
-class _HasLock(Protocol):
-    _lock: FairLock
-
-
-_Owner = TypeVar("_Owner", bound=_HasLock)
-
-
-def locked(
-    method: Callable[Concatenate[_Owner, _Arguments], _Result],
-) -> Callable[Concatenate[_Owner, _Arguments], _Result]:
-    """Run a method under its object's `FairLock`. It must call no other locked method."""
-
-    @functools.wraps(method)
-    def run(self: _Owner, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        lock = self._lock
-        try:
-            with lock.next_in_line:
-                lock.held.acquire()
-            return method(self, *args, **kwargs)
-        except BaseException:
-            with contextlib.suppress(RuntimeError):  # Python 3.14 can be interrupted as it enters a `with`
-                lock.next_in_line.release()
-            raise
-        finally:
-            try:  # noqa: SIM105 (`suppress` is Python code, which Ctrl-C could stop before the release)
-                lock.held.release()
-            except RuntimeError:  # interrupted while it waited
-                pass
-
-    return run
+    @locked
+    def acquire(self) -> None:
+        """Wait for this thread's turn."""
+        self._turn.acquire()
 
 
 class _ForkAware(Protocol):

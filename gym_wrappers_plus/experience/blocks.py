@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.experience.dtypes import Ints, exact_dtype
 from gym_wrappers_plus.experience.episode import Episode
-from gym_wrappers_plus.experience.exact import exact_dtype
+from gym_wrappers_plus.experience.players import PAYOFFS
 from gym_wrappers_plus.experience.schema import Schema, build, check_shape
 from gym_wrappers_plus.experience.trees import Columns, Name
-from gym_wrappers_plus.experience.turns import PAYOFFS
 
 # A block's ending. The first two add up; with neither, the episode stops there for no stated reason.
 TERMINATED, TRUNCATED, OPEN = 1, 2, 4
@@ -31,8 +31,6 @@ SUMMARY = np.dtype(
 REWARDS: Name = ("rewards",)
 TO_PLAY: Name = ("extras", "to_play")
 HAS_TO_PLAY: Name = ("present", "to_play")
-
-Ints = NDArray[np.int64]
 
 
 @dataclass(slots=True)
@@ -67,11 +65,11 @@ class Blocks:
         """Split several blocks in two."""
         middle = len(self.summaries) // 2
         edge = self.edges().item(middle)
+        front = {name: rows[:edge] for name, rows in self.columns.items()}
+        back = {name: rows[edge:] for name, rows in self.columns.items()}
         return [
-            Blocks(self.schema, {name: each[rows] for name, each in self.columns.items()}, part, self.source)
-            for part, rows in zip(
-                np.split(self.summaries, [middle]), (slice(edge), slice(edge, None)), strict=True
-            )
+            Blocks(self.schema, front, self.summaries[:middle], self.source),
+            Blocks(self.schema, back, self.summaries[middle:], self.source),
         ]
 
 
@@ -87,19 +85,14 @@ def from_episodes(episodes: Sequence[Episode]) -> Blocks:
     schema, *others = (Schema.of(each.observations, each.actions, batch_axes=1) for each in episodes)
     for other in others:
         schema.check_fit(other)
-    summaries = [
-        (
-            i,
-            each.start,
-            len(each),
-            ending_of(each.terminated, each.truncated),
-            PAYOFFS.index(each.payoffs),
-            np.nan,
-        )
-        for i, each in enumerate(episodes)
-    ]
+    summaries = np.zeros(len(episodes), SUMMARY)
+    summaries["episode"], summaries["score"] = np.arange(len(episodes)), np.nan
+    summaries["start"] = [each.start for each in episodes]
+    summaries["steps"] = [len(each) for each in episodes]
+    summaries["ending"] = [ending_of(each.terminated, each.truncated) for each in episodes]
+    summaries["payoffs"] = [PAYOFFS.index(each.payoffs) for each in episodes]
     columns = concatenate([each.columns() for each in episodes], [len(each) + 1 for each in episodes])
-    return Blocks(schema, columns, np.array(summaries, SUMMARY))
+    return Blocks(schema, columns, summaries)
 
 
 def to_episode(schema: Schema, columns: Columns, ending: int, start: int, payoffs: str | None) -> Episode:

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus import targets
 from gym_wrappers_plus.core.checks import check_bool, check_choice, check_float, check_int
-from gym_wrappers_plus.experience.exact import as_numbers, exact_dtype
+from gym_wrappers_plus.experience.dtypes import as_numbers, exact_dtype
+from gym_wrappers_plus.experience.players import PAYOFFS, check_two_sides, turn_changes
 from gym_wrappers_plus.experience.schema import Schema, build, check_shape
 from gym_wrappers_plus.experience.trees import Columns, flatten, label, map_leaves, same
-from gym_wrappers_plus.experience.turns import PAYOFFS, check_two_sides, turn_changes
 from gym_wrappers_plus.targets.steps import Floats
 
 MAX_RESULT_ROWS = 2**28  # in a table of returns or a stack of observations

@@ -1,5 +1,6 @@
 """A replay memory of whole episodes."""
 
+import inspect
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,22 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus.core.checks import check_bool, check_float, check_int
 from gym_wrappers_plus.core.streams import stream_seed
-from gym_wrappers_plus.experience import checkpoint
 from gym_wrappers_plus.experience.atomic import FairLock, locked
-from gym_wrappers_plus.experience.blocks import Blocks, Ints, from_episodes, spans
+from gym_wrappers_plus.experience.blocks import Blocks, from_episodes, spans
+from gym_wrappers_plus.experience.dtypes import Ints, as_numbers
 from gym_wrappers_plus.experience.episode import Episode
-from gym_wrappers_plus.experience.exact import as_numbers
 from gym_wrappers_plus.experience.file.database import full_path
 from gym_wrappers_plus.experience.file.follower import Follower
-from gym_wrappers_plus.experience.priorities import MAX_PRIORITY, first_outside
 from gym_wrappers_plus.experience.sampling import assemble
-from gym_wrappers_plus.experience.sampling.assemble import MAX_COUNT, OWNER, UnrollOptions
 from gym_wrappers_plus.experience.sampling.batches import TransitionBatch, UnrollBatch
-from gym_wrappers_plus.experience.sampling.choice import Choice, Reach, choose_at_random, choose_by_key
-from gym_wrappers_plus.experience.sampling.windows import Windows
+from gym_wrappers_plus.experience.sampling.choice import Choice, choose_at_random, choose_by_key
+from gym_wrappers_plus.experience.sampling.options import MAX_COUNT, OWNER, Reach, UnrollOptions
+from gym_wrappers_plus.experience.sampling.windows import windows_from
 from gym_wrappers_plus.experience.schema import Schema
-from gym_wrappers_plus.experience.storage import UNLIMITED, Limits, Storage
-from gym_wrappers_plus.experience.table import NONE, chain, find
+from gym_wrappers_plus.experience.storage import UNLIMITED, Limits, Storage, checkpoint
+from gym_wrappers_plus.experience.storage.priorities import MAX_PRIORITY
+from gym_wrappers_plus.experience.storage.table import NONE, episode_of, find
 from gym_wrappers_plus.experience.trees import Name
 from gym_wrappers_plus.targets.age import AGE_SCALE
 
@@ -89,8 +89,11 @@ class EpisodeMemory(Sequence[Episode]):
     def __getitem__(self, index: int) -> Episode: ...
     @overload
     def __getitem__(self, index: slice) -> list[Episode]: ...
+    @locked
     def __getitem__(self, index: int | slice) -> Episode | list[Episode]:
-        return self._copy_out(index)
+        if isinstance(index, slice):
+            return list(map(self._storage.episode, self._storage.last_blocks()[index].tolist()))
+        return self._storage.episode(self._last_block(index))
 
     def __iter__(self) -> Iterator[Episode]:
         """Yield the episodes that are held now, less any that are evicted before their turn."""
@@ -100,18 +103,24 @@ class EpisodeMemory(Sequence[Episode]):
     def __repr__(self) -> str:
         return f"<EpisodeMemory: {len(self):,} episodes, {self.n_steps:,} steps>"
 
+    @locked
     def __getstate__(self) -> dict[str, Any]:
-        return self._as_data()
+        return {
+            "version": checkpoint.VERSION,
+            "storage": checkpoint.storage_to_data(self._storage),
+            "stream": self._stream.item(),
+            "followed": dict(self._follower.last_taken),
+            # A checkpoint belongs to whoever loads it. The copy in a spawned worker would swallow that worker's steps.
+            "process": self._pid if get_spawning_popen() else None,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" not in state:
             state = checkpoint.upgrade(state)
         if state["version"] > checkpoint.VERSION:
             raise ValueError(f"this {OWNER} was pickled by a newer release: upgrade gym_wrappers_plus")
-        self._storage, self._stream = (
-            checkpoint.storage_from_data(state["storage"]),
-            np.array([state["stream"]]),
-        )
+        self._storage = checkpoint.storage_from_data(state["storage"])
+        self._stream = np.array([state["stream"]])
         self._follower, self._lock = Follower(dict(state["followed"])), FairLock()
         self._pid = state["process"] or os.getpid()
 
@@ -248,18 +257,18 @@ class EpisodeMemory(Sequence[Episode]):
             ((8, 3), (8, 4))
         """
         options = UnrollOptions(
-            unroll=unroll,
-            target=target,
-            values=values,
-            n_step=n_step,
-            discount=discount,
-            lam=lam,
-            n_stack=n_stack,
-            burn_in=burn_in,
-            shorten_by_age=shorten_by_age,
-            bootstrap=bootstrap,
-            age_scale=age_scale,
-            fresh_steps=fresh_steps,
+            unroll,
+            target,
+            values,
+            n_step,
+            discount,
+            lam,
+            n_stack,
+            burn_in,
+            shorten_by_age,
+            bootstrap,
+            age_scale,
+            fresh_steps,
         )
         chosen = self._draw(batch_size, options.n_observations, options.reach, alpha, beta)
         return assemble.unrolls(self._storage, chosen, options)
@@ -278,7 +287,7 @@ class EpisodeMemory(Sequence[Episode]):
             >>> memory.unrolls(memory.keys(0), unroll=0, target="return", discount=1).value_targets.ravel()
             array([3., 2., 1.])
         """
-        wanted, checked = self._check_keys(keys), UnrollOptions(**options)
+        wanted, checked = self._check_keys(keys), UnrollOptions(**_UNROLL_DEFAULTS | options)
         if not len(wanted):
             raise ValueError(f"{OWNER}.unrolls needs at least one key, got none")
         _check_batch_size(len(wanted), checked.n_observations)
@@ -287,7 +296,7 @@ class EpisodeMemory(Sequence[Episode]):
     @locked
     def keys(self, index: int) -> Ints:
         """Return the keys of the steps of the episode at `index`, in order."""
-        blocks = chain(self._storage.table, self._last_block(index))
+        blocks = episode_of(self._storage.table, self._last_block(index))
         return spans(blocks["key"], blocks["steps"].astype(np.int64))
 
     @locked
@@ -305,13 +314,13 @@ class EpisodeMemory(Sequence[Episode]):
                 f"{OWNER} needs a priority for each of {len(wanted)} keys, got shape {new.shape}"
             )
         new = np.ascontiguousarray(new.ravel() if new.ndim else new.repeat(len(wanted)), np.float64)
-        if (odd := first_outside(new, 0.0, MAX_PRIORITY)) >= 0:
-            raise ValueError(f"{OWNER} needs each priority to be from 0 to {MAX_PRIORITY:g}, got {new[odd]}")
-        _, rows = find(self._storage.table, wanted)
-        if len(rows) and rows.item(rows.argmin()) == NONE:
-            rows, new = rows[rows != NONE], new[rows != NONE]
+        if (odd := _value_outside(new, 0, MAX_PRIORITY)) is not None:
+            raise ValueError(f"{OWNER} needs each priority to be from 0 to {MAX_PRIORITY:g}, got {odd}")
+        blocks, rows = find(self._storage.table, wanted)
+        if len(blocks) and blocks.item(blocks.argmin()) == NONE:
+            rows, new = rows[blocks != NONE], new[blocks != NONE]
         if len(rows):
-            self._storage.update_priorities(rows, new)
+            self._storage.use_priorities().update(rows, new)
 
     @locked
     def update(self, keys: ArrayLike, /, **columns: ArrayLike) -> None:
@@ -329,22 +338,16 @@ class EpisodeMemory(Sequence[Episode]):
         is_held, updates = blocks != NONE, {}
         for name, given in columns.items():
             values = self._check_update(name, given, len(wanted))[is_held]
-            windows = Windows(storage.table, blocks[is_held], rows[is_held], values.shape[1])
+            windows = windows_from(storage.table, blocks[is_held], rows[is_held], values.shape[1])
             updates[name] = windows.rows[windows.real], values[windows.real]
         storage.update_extras(updates)
 
     @locked
-    def _copy_out(self, index: int | slice) -> Episode | list[Episode]:
-        if isinstance(index, slice):
-            return list(map(self._storage.episode, self._storage.last_blocks()[index].tolist()))
-        return self._storage.episode(self._last_block(index))
-
-    @locked
     def _last_keys(self) -> list[int]:
         """Return the key of each episode's latest step, by which it can be found however the memory changes."""
-        table = self._storage.table
-        last = table.take(self._storage.last_blocks())
-        last = table.take(np.where(last["steps"], self._storage.last_blocks(), last["previous"]))
+        table, blocks = self._storage.table, self._storage.last_blocks()
+        has_steps = table["steps"][blocks] > 0  # a last block may only end its episode
+        last = table.take(np.where(has_steps, blocks, table["previous"][blocks]))
         keys: list[int] = (last["key"] + last["steps"] - 1).tolist()
         return keys
 
@@ -352,17 +355,6 @@ class EpisodeMemory(Sequence[Episode]):
     def _episode_with(self, key: int) -> Episode | None:
         blocks, _ = find(self._storage.table, np.array([key]))
         return None if blocks.item() == NONE else self._storage.episode(blocks.item())
-
-    @locked
-    def _as_data(self) -> dict[str, Any]:
-        return {
-            "version": checkpoint.VERSION,
-            "storage": checkpoint.storage_to_data(self._storage),
-            "stream": self._stream.item(),
-            "followed": dict(self._follower.last_taken),
-            # A checkpoint belongs to whoever loads it. The copy in a spawned worker would swallow that worker's steps.
-            "process": self._pid if get_spawning_popen() else None,
-        }
 
     def _last_block(self, index: int) -> int:
         if not -len(self) <= operator.index(index) < len(self):
@@ -373,8 +365,7 @@ class EpisodeMemory(Sequence[Episode]):
         """Return new values as (B, K, ...)."""
         if name == "to_play":
             raise ValueError(f"{OWNER} cannot update to_play, which is a fact of the game")
-        assemble.check_extra(self._storage, name)
-        array, shape = as_numbers(OWNER, repr(name), values), self._storage.columns["extras", name].shape
+        shape, array = self._storage.extra(name).shape, as_numbers(OWNER, repr(name), values)
         if array.shape == (count, *shape):
             return array[:, None]
         if array.ndim < 2 or array.shape != (count, array.shape[1], *shape):
@@ -389,8 +380,8 @@ class EpisodeMemory(Sequence[Episode]):
         if wanted.ndim != 1 or (len(wanted) and wanted.dtype.kind not in "iu"):
             raise TypeError(f"{OWNER} needs the keys of a batch, got {wanted.dtype} of shape {wanted.shape}")
         wanted = wanted.astype(np.int64)
-        if (odd := first_outside(wanted, 0, self._storage.next_key - 1)) >= 0:
-            raise ValueError(f"{OWNER} never gave out the key {wanted[odd]}")
+        if (odd := _value_outside(wanted, 0, self._storage.next_key - 1)) is not None:
+            raise ValueError(f"{OWNER} never gave out the key {odd}")
         return wanted
 
     def _draw(self, batch_size: int, n_observations: int, reach: Reach, alpha: float, beta: float) -> Choice:
@@ -404,6 +395,20 @@ class EpisodeMemory(Sequence[Episode]):
                 f"this EpisodeMemory belongs to process {self._pid}, which would never see what another one writes. "
                 "Put gwp.vector.Recorder outside the vector env, or record to a path and call memory.follow(path)"
             )
+
+
+_UNROLL_DEFAULTS = {
+    name: inspect.signature(EpisodeMemory.sample_unrolls).parameters[name].default
+    for name in inspect.signature(UnrollOptions).parameters
+}
+
+
+def _value_outside(values: NDArray[Any], low: float, high: float) -> Any:
+    """Return a value that is NaN or outside [low, high], or None. `argmin` finds NaN, and is quicker than `min`."""
+    if not len(values):
+        return None
+    least, most = values.item(values.argmin()), values.item(values.argmax())
+    return least if not least >= low else most if most > high else None
 
 
 def _check_limit(name: str, value: float | None) -> int:

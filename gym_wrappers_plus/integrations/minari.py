@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.extras import import_extra
 from gym_wrappers_plus.experience import Episode, Recording
+from gym_wrappers_plus.experience.lazy_episodes import LazyEpisodes
+from gym_wrappers_plus.experience.players import known_payoffs
 from gym_wrappers_plus.experience.schema import Schema
-from gym_wrappers_plus.experience.sequence import LazyEpisodes
 from gym_wrappers_plus.experience.trees import flatten, label
-from gym_wrappers_plus.experience.turns import known_payoffs
 
 import_extra("minari", "minari")
 

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import RecordConstructorArgs
 
+from gym_wrappers_plus.core.attributes import call_each, has_attribute
 from gym_wrappers_plus.core.autoreset import Infos, reset_mask
 from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.layers import layers
@@ -22,19 +23,19 @@ from gym_wrappers_plus.core.vector_layer import (
     VectorLayer,
     VectorSeed,
     VectorStep,
-    call_each,
-    has_attribute,
     vector_form_of,
 )
 from gym_wrappers_plus.experience.capture.buffers import Buffers
-from gym_wrappers_plus.experience.capture.builder import BlockBuilder
+from gym_wrappers_plus.experience.capture.builder import BlockBuilder, BuilderParts
 from gym_wrappers_plus.experience.capture.infos import InfoPicker
 from gym_wrappers_plus.experience.capture.outbox import Outbox
+from gym_wrappers_plus.experience.capture.single import SingleBuilder
+from gym_wrappers_plus.experience.capture.vector import VectorBuilder
 from gym_wrappers_plus.experience.file.codec import EnvInfo, WriterInfo
 from gym_wrappers_plus.experience.file.database import full_path
 from gym_wrappers_plus.experience.file.writer import Writer
 from gym_wrappers_plus.experience.memory import EpisodeMemory
-from gym_wrappers_plus.experience.turns import known_payoffs
+from gym_wrappers_plus.experience.players import known_payoffs
 from gym_wrappers_plus.wrappers.rewindable import Rewindable
 from gym_wrappers_plus.wrappers.vector_rewindable import VectorRewindable
 
@@ -68,30 +69,22 @@ class _RecorderBase:
     block_size = Fixed(check_int, 1)
     mask_key: Fixed[str | None] = Fixed()
 
-    def _set_up(self, env: Any, described: EnvInfo, spec: EnvSpec | None, stacks: list[Any]) -> None:
-        """Build the builder from the settings. `stacks` are the envs in which a `Rewindable` may lie."""
-        is_single = isinstance(env, gym.Env)
+    _builder: BlockBuilder
+
+    def _set_up(self, env: Any, described: EnvInfo, spec: EnvSpec | None, n_envs: int) -> BuilderParts:
+        """Look at the env, and return what a builder for it needs."""
         self._masks = MaskReader(env, self.mask_key)
         self._has_mask_method = self.mask_key is not None and has_attribute(env, self.mask_key)
-        self._rewindables = [
-            layer
-            for each in stacks
-            for layer in layers(each)
-            if isinstance(layer, Rewindable | VectorRewindable)
-        ]
+        every_layer = [layer for each in (env, *_sub_envs(env)) for layer in layers(each)]
+        self._rewindables = [each for each in every_layer if isinstance(each, Rewindable | VectorRewindable)]
         self._note_positions()
-        payoffs = _read_payoffs(env)
-        writer = (
-            None
-            if self.path is None
-            else Writer(full_path(self.path), described, WriterInfo.of(spec, payoffs))
-        )
-        self._builder = BlockBuilder(
-            Buffers(described.schema(), 1 if is_single else env.num_envs, self.block_size),
-            () if is_single else (env.num_envs,),
+        payoffs, writer = _read_payoffs(env), None
+        if self.path is not None:
+            writer = Writer(full_path(self.path), described, WriterInfo.of(spec, payoffs))
+        return BuilderParts(
+            Buffers(described.schema(), n_envs, self.block_size),
             Outbox(self.memory, writer),
             InfoPicker(self.info_keys, self._masks.key, described.action_space),
-            ScoreReader(env) if is_single else VectorScoreReader(env),
             self.final_value,
             payoffs,
         )
@@ -114,6 +107,10 @@ class _RecorderBase:
             return info
         return info | {self._masks.key: self._masks.read(observation, info)}
 
+    def _step_with_mask(self, result: Any) -> Any:
+        observation, *outcome, info = result
+        return observation, *outcome, self._with_mask(observation, info)
+
     def _after_reset(self, observation: Any, info: Infos) -> Infos:
         self._note_positions()
         if self.mask_key is not None and not self._has_mask_method:
@@ -131,11 +128,15 @@ class _RecorderBase:
             )
 
 
+def _sub_envs(env: Any) -> list[gym.Env[Any, Any]]:
+    """Return the single envs of a vector, if they live in this process."""
+    return env.unwrapped.envs if isinstance(env.unwrapped, gym.vector.SyncVectorEnv) else []
+
+
 def _read_payoffs(env: Any) -> str | None:
     """Return how the players of an env are paid, or those of every env in a vector."""
-    base = env.unwrapped
-    sub_envs = base.envs if isinstance(base, gym.vector.SyncVectorEnv) else []
-    sample = sub_envs[0].unwrapped if sub_envs else base
+    sub_envs = _sub_envs(env)
+    sample = (sub_envs[0] if sub_envs else env).unwrapped
     # Another env may have a method of that name, which `call_each` would call.
     if has_attribute(env, "payoffs") and not callable(getattr(sample, "payoffs", None)):
         found = list(map(known_payoffs, call_each(env, "payoffs")))
@@ -201,7 +202,9 @@ class Recorder(_RecorderBase, SingleLayer, RecordConstructorArgs):
             **({} if mask_key is None else {"mask_key": mask_key}),  # type: ignore[arg-type]
         )
         described = EnvInfo(env.spec.id if env.spec else None, env.observation_space, env.action_space)
-        self._set_up(env, described, env.spec, [env])
+        self._builder: SingleBuilder = SingleBuilder(
+            self._set_up(env, described, env.spec, 1), ScoreReader(env)
+        )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         self._builder.before_reset()
@@ -226,10 +229,7 @@ class Recorder(_RecorderBase, SingleLayer, RecordConstructorArgs):
             raise
         if self._rewindables:
             self._note_positions()
-        observation, reward, terminated, truncated, info = result
-        if self._has_mask_method:
-            info = self._with_mask(observation, info)
-        self._builder.add_step(copied, observation, reward, terminated, truncated, info)
+        self._builder.add_step(copied, self._step_with_mask(result) if self._has_mask_method else result)
         return result
 
     def close(self) -> None:
@@ -280,27 +280,31 @@ class VectorRecorder(_RecorderBase, VectorLayer):
         self.memory, self.path = EpisodeMemory() if memory is None and path is None else memory, path
         self.info_keys, self.final_value, self.block_size = info_keys, final_value, block_size
         self.mask_key = check_mask_key(env, mask_key)
-        base = env.unwrapped
-        sub_envs = base.envs if isinstance(base, gym.vector.SyncVectorEnv) else []
+        sub_envs = _sub_envs(env)
         spec = (sub_envs[0].spec if sub_envs else None) or env.spec
         described = EnvInfo(spec.id if spec else None, env.single_observation_space, env.single_action_space)
-        self._set_up(env, described, spec, [env, *sub_envs])
+        parts = self._set_up(env, described, spec, env.num_envs)
+        self._builder: VectorBuilder = VectorBuilder(parts, VectorScoreReader(env))
 
     def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         if not reset_mask(options, self.num_envs).all():  # refuses a bad mask while no episode is at stake
             self._check_positions()  # the other envs' episodes go on
         self._builder.before_reset()
         observations, infos, started = self.reset_envs(seed, options)
-        self._builder.add_resets(started, observations, self._after_reset(observations, infos))
+        self._builder.add_reset(started, observations, self._after_reset(observations, infos))
         return observations, infos
 
     def step(self, actions: Any) -> VectorStep:
-        self._check_positions()
-        copied = self._builder.before_steps(actions)
-        observations, rewards, terminated, truncated, infos = result = self.step_envs(actions)
-        self._note_positions()
-        kinds, infos = self.episodes.step(terminated, truncated), self._with_mask(observations, infos)
-        self._builder.add_steps(copied, (observations, rewards, terminated, truncated, infos), kinds)
+        if self._rewindables:
+            self._check_positions()
+        copied = self._builder.before_step(actions)
+        _, _, terminated, truncated, _ = result = self.step_envs(actions)
+        if self._rewindables:
+            self._note_positions()
+        kinds = self.episodes.step(terminated, truncated)
+        self._builder.add_step(
+            copied, self._step_with_mask(result) if self._has_mask_method else result, kinds
+        )
         return result
 
     def close(self, **kwargs: Any) -> None:

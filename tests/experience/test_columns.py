@@ -2,33 +2,45 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 
+import gym_wrappers_plus as gwp
 from gym_wrappers_plus.experience.atomic import at_once
-from gym_wrappers_plus.experience.columns import Move, RingColumn
-from gym_wrappers_plus.experience.gather import pack_runs, put_rows, take_rows
+from gym_wrappers_plus.experience.copying import pack_runs, put_rows, take_runs, take_windows
+from gym_wrappers_plus.experience.storage.columns import Column, Move, close_gaps
+from tests.experience.cases import numbered
 
 
-@given(st.integers(0, 2**32))
-def test_a_ring_holds_what_a_list_does(seed):
-    rng = np.random.default_rng(seed)
-    ring, held = RingColumn((2,), np.dtype(np.int64), 40), []
-    for _ in range(30):
-        new = rng.integers(10**6, size=(rng.integers(1, len(ring.data) - len(held) + 1), 2))
-        ring.write(len(held), new)
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_ring_holds_what_a_list_does(shape):
+    rng = np.random.default_rng(0)
+    ring, first_row, held = Column(shape, np.dtype(np.int64), 40), 0, []
+    for _ in range(600):
+        new = rng.integers(10**6, size=(rng.integers(0, 40 - len(held) + 1), *shape))
+        ring.write(first_row + len(held), new)
         held += new.tolist()
         edges = np.sort(rng.choice(len(held) + 1, min((len(held) + 1) // 2, rng.integers(4)) * 2, False))
-        sources, counts = edges[::2], edges[1::2] - edges[::2]
-        at_once(
-            *ring.compacting(
-                list(map(Move, *(each.tolist() for each in (sources, counts.cumsum() - counts, counts))))
-            )
-        )
+        lengths = edges[1::2] - edges[::2]
+        runs = np.stack([first_row + edges[::2], lengths.cumsum() - lengths, lengths], 1)
+        first_row, moves = close_gaps(list(map(Move._make, runs.tolist())), 40)
+        at_once(*ring.moving(moves))
         held = [row for first, stop in edges.reshape(-1, 2) for row in held[first:stop]]
-        if len(ring.data) == len(held) or rng.random() < 0.5:
-            ring.resize(len(held) + rng.integers(1, 30))
-        assert ring.take(np.arange(len(held))).tolist() == held
+        assert ring.take(first_row + np.arange(len(held))).tolist() == held
+        assert ring.export(first_row, len(held)) == np.array(held, np.int64).tobytes()
+
+
+def test_rings_that_have_wrapped_grow_and_shrink():
+    rng, memory, episodes = np.random.default_rng(0), gwp.EpisodeMemory(max_episodes=3, seed=0), []
+    for number in range(300):
+        episodes.append(numbered(number, int(rng.choice([2, 30, 400], p=[0.6, 0.3, 0.1]))))
+        memory.store(episodes[-1])
+        assert memory[:] == episodes[-3:]
+        batch = memory.sample_unrolls(40, unroll=3, target=None, alpha=number % 2)
+        expected = [episodes[i].rewards[t] for i, t in batch.observations[batch.real]]
+        assert (
+            batch.rewards[batch.real[:, :-1]].tolist()
+            == np.compress(batch.real.nonzero()[1] < 3, expected).tolist()
+        )
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (7,), (3, 28)])
@@ -37,12 +49,15 @@ def test_the_copying_kernels_equal_numpys_indexing(shape, dtype):
     rng = np.random.default_rng(0)
     column = rng.integers(100, size=(900, *shape)).astype(dtype)
     rows = rng.permutation(890)[:700]
-    for chosen in rows, rows[:, None] + np.minimum(np.arange(6), 4), rows[:, None][:, :0]:
-        np.testing.assert_array_equal(take_rows(column, chosen), column[chosen], strict=True)
+    for offsets, width in itertools.product([[0, 1, 2, 3], [0, 1, 1, 3]], [0, 2, 4]):
+        windows = np.arange(-450, 440)[:, None] + offsets
+        assert_array_equal(take_windows(column, windows, width), column[windows[:, :width]], strict=True)
     expected, values = column.copy(), column[:700].copy()
     expected[rows] = values
     put_rows(column, rows, values)
-    np.testing.assert_array_equal(column, expected)
-    other, edges = np.arange(900), [0, 1, 40, 900]
+    assert_array_equal(column, expected)
+    other, edges = np.arange(900), np.array([0, 1, 40, 900])
     runs = [column[a:b].tobytes() + other[a:b].tobytes() for a, b in itertools.pairwise(edges)]
-    assert list(map(bytes, pack_runs([column, other], np.array(edges)))) == runs
+    assert list(map(bytes, pack_runs([column, other], edges))) == runs
+    taken = take_runs(column, np.array([500, 3]), edges[:3])
+    assert_array_equal(taken, column[[500, *range(3, 42)]], strict=True)

@@ -36,7 +36,7 @@ SEED = 0
 @pytest.fixture(autouse=True)
 def own_mutex(monkeypatch):
     """A tracer, unlike a signal, can raise between the end of a `with` block and its release of a lock."""
-    monkeypatch.setattr(journal, "_mutex", threading.RLock())
+    monkeypatch.setattr(journal.Journal, "_lock", threading.RLock())
 
 
 @pytest.fixture
@@ -250,7 +250,7 @@ def test_following_takes_each_block_once(tmp_path):
     cases.record(episodes, path=path, block_size=30)
     gwp.EpisodeMemory(max_steps=1000).follow(path)  # compiles
     memory = gwp.EpisodeMemory(max_steps=1000)
-    files = tuple(str(PACKAGE / "experience" / name) for name in ("storage.py", "file/follower.py"))
+    files = tuple(str(PACKAGE / "experience" / name) for name in ("storage", "file/follower.py"))
     for line, occurrence in moments(functools.partial(memory.follow, path), files):
         memory = gwp.EpisodeMemory(max_steps=1000)
         interrupt(functools.partial(memory.follow, path), line, occurrence)

@@ -1,5 +1,4 @@
 import dataclasses
-import inspect
 
 import gymnasium as gym
 import numpy as np
@@ -9,7 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gym_wrappers_plus as gwp
-from gym_wrappers_plus.experience.sampling.assemble import UnrollOptions
 from tests.experience import cases
 from tests.experience.cases import numbered
 from tests.helpers import assert_same
@@ -401,14 +399,6 @@ def test_sampling_leaves_the_dtype_of_the_values(dtype):
     assert (
         batch.extras["value"].dtype.str[1:] == memory[0].extras["value"].dtype.str[1:] == values.dtype.str[1:]
     )
-
-
-def test_chosen_keys_have_the_defaults_of_sampling():
-    sampled, chosen = (
-        inspect.signature(each).parameters for each in (gwp.EpisodeMemory.sample_unrolls, UnrollOptions)
-    )
-    assert sampled.keys() - chosen.keys() == {"self", "batch_size", "alpha", "beta"}
-    assert all(each.default == sampled[name].default for name, each in chosen.items())
 
 
 def test_unrolls_of_no_keys_say_so():

@@ -1,1 +1,1 @@
-"""From steps to blocks: what a `Recorder` does."""
+"""From steps to blocks: what a `Recorder` does. `builder.py` is the place to start."""

@@ -1,22 +1,25 @@
 """The rows into which a recorder copies its steps, and the checks on what it copies."""
 
 import math
+from collections.abc import Callable
 from operator import setitem
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.experience.atomic import at_once
-from gym_wrappers_plus.experience.blocks import REWARDS, Ints
-from gym_wrappers_plus.experience.exact import as_numbers, exact_dtype, fits
-from gym_wrappers_plus.experience.gather import put_rows, take_rows
+from gym_wrappers_plus.experience.atomic import at_once, setting
+from gym_wrappers_plus.experience.blocks import REWARDS
+from gym_wrappers_plus.experience.copying import put_rows
+from gym_wrappers_plus.experience.dtypes import Ints, as_numbers, exact_dtype, fits
 from gym_wrappers_plus.experience.schema import Schema, build, check_shape
 from gym_wrappers_plus.experience.trees import Columns, Name, label
 
 OWNER = "Recorder"
 
-_BLOCK_BYTES, _ALL_BYTES = 2**28, 2**30  # the most that the rows of one env take, and those of all
+CopyRows: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]  # copies some blocks out of a buffer's data
+
+_MOST_BYTES_OF_ONE_ENV, _MOST_BYTES_OF_ALL_ENVS = 2**28, 2**30
 _INT64, _FLOAT64, _ARRAYS = np.dtype(np.int64), np.dtype(np.float64), (np.ndarray, np.generic)
 
 
@@ -38,11 +41,11 @@ class Buffer:
         """The bytes of one row."""
         return self.data.itemsize * math.prod(self.shape)
 
-    def grow(self, n_rows: int) -> None:
-        """Make room for more rows."""
-        data = np.zeros((n_rows, *self.shape), self.data.dtype)
-        data[: len(self.data)] = self.data[:n_rows]
-        self.data = data
+    def grown(self, n_envs: int, rows_per_env: int) -> NDArray[Any]:
+        """Return a copy of `data` with more rows for each env."""
+        data, held = np.zeros((n_envs, rows_per_env, *self.shape), self.data.dtype), len(self.data) // n_envs
+        data[:, :held] = self.data.reshape(n_envs, held, *self.shape)
+        return data.reshape(n_envs * rows_per_env, *self.shape)
 
     def read(self, tree: Any, batch: tuple[int, ...] = ()) -> NDArray[Any]:
         """Return this column's part of an observation or an action: in the space's dtype, unless that would round."""
@@ -90,12 +93,11 @@ class Buffer:
         return type(value) is float and data.dtype is _FLOAT64 and not self.shape
 
 
-class Extra:
+class Extra(NamedTuple):
     """The values of one annotation or info entry, and the mask of the rows that have one."""
 
-    def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], n_rows: int) -> None:
-        self.values = Buffer(("extras", name), shape, dtype, n_rows)
-        self.present = Buffer(("present", name), (), np.dtype(np.bool_), n_rows)
+    values: Buffer
+    present: Buffer
 
 
 class Buffers:
@@ -103,7 +105,7 @@ class Buffers:
 
     def __init__(self, schema: Schema, n_envs: int, block_size: int) -> None:
         self.schema, self.n_envs, self.block_size = schema, n_envs, block_size
-        self.max_steps = -1  # that a block has room for
+        self.rows_per_env = 0
         arrays = [Buffer(each.name, each.shape, each.dtype, 0) for each in schema.fields()]
         self.observations = [each for each in arrays if each.name[0] == "observations"]
         self.actions = [each for each in arrays if each.name[0] == "actions"]
@@ -115,10 +117,9 @@ class Buffers:
 
     def grow(self) -> None:
         """Make room for longer blocks."""
-        max_steps = max(min(2 * self.max_steps + 16, self.block_size), self.max_steps + 1)
-        for buffer in self.all:
-            buffer.grow((max_steps + 1) * self.n_envs)
-        self.max_steps = max_steps
+        rows_per_env = max(min(2 * self.rows_per_env + 15, self.block_size + 1), self.rows_per_env + 1)
+        growing = [setting(buffer, data=buffer.grown(self.n_envs, rows_per_env)) for buffer in self.all]
+        at_once(*growing, setting(self, rows_per_env=rows_per_env))
 
     def read_extra(self, name: str, value: Any, batch: tuple[int, ...] = ()) -> NDArray[Any]:
         """Return an annotation or an info entry as an array of the shape that its name had before."""
@@ -137,9 +138,10 @@ class Buffers:
     def put_extra(self, name: str, rows: int | Ints, array: NDArray[Any], present: Any = True) -> None:
         """Write what `read_extra` returned."""
         if name not in self.extras:
-            shape = array.shape[np.ndim(rows) :]
-            extra = Extra(name, shape, array.dtype, (self.max_steps + 1) * self.n_envs)
-            at_once((setitem, self.extras, name, extra), (self.all.extend, [extra.values, extra.present]))
+            n_rows = self.n_envs * self.rows_per_env
+            values = Buffer(("extras", name), array.shape[np.ndim(rows) :], array.dtype, n_rows)
+            extra = Extra(values, Buffer(("present", name), (), np.dtype(np.bool_), n_rows))
+            at_once((setitem, self.extras, name, extra), (self.all.extend, extra))
             self._limit_block_size()
         extra = self.extras[name]
         extra.values.put(rows, array)
@@ -166,15 +168,11 @@ class Buffers:
         arrays = {buffer.name: buffer.data[row].copy() for buffer in self.observations}
         return build(self.schema.observations, arrays.__getitem__)
 
-    def take(self, rows: slice | Ints, last_rows: int | Ints) -> Columns:
+    def take(self, copy_rows: CopyRows, last_rows: int | Ints) -> Columns:
         """Copy out the rows of blocks, with zeros for each last action and reward and for each absent extra."""
+        columns = {buffer.name: copy_rows(buffer.data) for buffer in self.all}
         for buffer in (self.rewards, *self.actions):
-            buffer.data[last_rows] = 0
-        columns = {}
-        for buffer in self.all:
-            columns[buffer.name] = (
-                buffer.data[rows].copy() if isinstance(rows, slice) else take_rows(buffer.data, rows)
-            )
+            columns[buffer.name][last_rows] = 0
         for extra in self.extras.values():
             present = columns[extra.present.name]
             if np.count_nonzero(present) < len(present):
@@ -182,5 +180,6 @@ class Buffers:
         return columns
 
     def _limit_block_size(self) -> None:
-        fitting = min(_BLOCK_BYTES, _ALL_BYTES // self.n_envs) // sum(each.row_bytes for each in self.all)
+        most_bytes = min(_MOST_BYTES_OF_ONE_ENV, _MOST_BYTES_OF_ALL_ENVS // self.n_envs)
+        fitting = most_bytes // sum(each.row_bytes for each in self.all)
         self.block_size = max(min(self.block_size, fitting), 1)

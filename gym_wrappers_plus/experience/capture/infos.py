@@ -1,22 +1,15 @@
 """Picking the entries of an info that a recorder keeps as extras."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from gym_wrappers_plus.core.autoreset import Infos, Mask
 from gym_wrappers_plus.core.masks import flatten_mask
-
-
-class InfoColumn(NamedTuple):
-    """One entry of a vector env's infos."""
-
-    name: str
-    values: Any  # a row for each env, or if `is_sparse` only for those in `present`
-    present: Mask | bool
-    is_sparse: bool = False
+from gym_wrappers_plus.experience.capture.buffers import OWNER
+from gym_wrappers_plus.experience.dtypes import as_numbers
 
 
 class InfoPicker:
@@ -34,21 +27,26 @@ class InfoPicker:
                 picked[key] = self._flat(key, value)
         return picked
 
-    def pick_columns(self, infos: Infos, n_envs: int) -> Iterator[InfoColumn]:
-        """Yield the entries from the infos of a vector env."""
+    def pick_columns(self, infos: Infos, n_envs: int) -> Iterator[tuple[str, Any, Mask]]:
+        """Yield the entries from the infos of a vector env: a name, a row for each env, and which envs have one."""
         for key in self._keys:
             if (values := infos.get(key)) is None:
                 continue
-            present = infos.get(f"_{key}", True)
+            present = (
+                np.asarray(infos[f"_{key}"], np.bool_) if f"_{key}" in infos else np.ones(n_envs, np.bool_)
+            )
             if (
                 isinstance(values, np.ndarray) and values.dtype.hasobject
-            ):  # as Gymnasium batches what is no array
+            ):  # Gymnasium's batch of what is no array
                 present = np.array([each is not None for each in values]) & present
-                yield InfoColumn(key, [self._flat(key, each) for each in values[present]], present, True)
+                if not present.any():
+                    continue
+                given = as_numbers(OWNER, repr(key), [self._flat(key, each) for each in values[present]])
+                values = np.zeros((n_envs, *given.shape[1:]), given.dtype)
+                values[present] = given
             elif key == self._mask_key and isinstance(values, dict | tuple):
-                yield InfoColumn(key, flatten_mask(self._action_space, values, (n_envs,)), present)
-            else:
-                yield InfoColumn(key, values, present)
+                values = flatten_mask(self._action_space, values, (n_envs,))
+            yield key, values, present
 
     def _flat(self, key: str, value: Any) -> Any:
         if key != self._mask_key or (isinstance(value, np.ndarray) and not value.dtype.hasobject):

@@ -34,6 +34,11 @@ class Outbox:
             if self._for_memory and self.memory is not None:
                 self.memory.take_blocks(self._for_memory)
 
+    def leave_file_to_original(self) -> None:
+        """In a copy or a forked child, keep the steps so far out of the file, where the original puts them."""
+        if self.writer is not None:
+            self.writer.queue.clear()
+
     def close_file(self) -> None:
         """Empty the file's queue and close it."""
         if self.writer is not None:

@@ -15,9 +15,9 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from gym_wrappers_plus.experience.blocks import REWARDS
 from gym_wrappers_plus.experience.file import spaces
+from gym_wrappers_plus.experience.players import known_payoffs
 from gym_wrappers_plus.experience.schema import Schema
 from gym_wrappers_plus.experience.trees import Columns, Name
-from gym_wrappers_plus.experience.turns import known_payoffs
 
 MAX_BLOCK_BYTES = 900_000_000  # unpacked; SQLite holds a gigabyte in a row
 

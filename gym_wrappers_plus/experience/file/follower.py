@@ -15,9 +15,9 @@ from gym_wrappers_plus.experience.blocks import SUMMARY, Blocks, concatenate
 from gym_wrappers_plus.experience.file import database
 from gym_wrappers_plus.experience.file.codec import Header, WriterInfo
 from gym_wrappers_plus.experience.file.reader import DamagedBlockError, Reader
+from gym_wrappers_plus.experience.players import PAYOFFS
 from gym_wrappers_plus.experience.storage import Storage
 from gym_wrappers_plus.experience.trees import Columns
-from gym_wrappers_plus.experience.turns import PAYOFFS
 
 _BYTES_AT_ONCE = 2**18
 _WRITER_SHIFT = 40  # an episode's number in the memory has its writer in the high bits

@@ -1,46 +1,29 @@
 """A writer's connection to a recording: its transactions, and the care of the -wal that they go to."""
 
 import contextlib
-import functools
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
-from gym_wrappers_plus.experience.atomic import Call, at_once
+from gym_wrappers_plus.experience.atomic import Call, at_once, locked
 from gym_wrappers_plus.experience.file import database
 from gym_wrappers_plus.experience.file.locks import ConnectionLocks
 
 SYNC_SECONDS = 1.0
 
-_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_mutex = threading.RLock()  # held while any journal of this process is in use, and across a fork
 _connected: set["Journal"] = set()
-
-
-def _one_at_a_time(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Run a method under the mutex. On Python 3.14, Ctrl-C can leave it held as `with` is entered."""
-
-    @functools.wraps(method)
-    def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        taken: list[bool] = []
-        try:
-            taken.extend(map(_mutex.acquire, [True]))  # taken and noted with no Python code between
-            return method(*args, **kwargs)
-        finally:
-            if taken:
-                _mutex.release()
-
-    return run
 
 
 class Journal:
     """Connects when it is needed, and anew after a fork or if its side files were taken away."""
+
+    _lock = threading.RLock()  # one for the process: held while any journal is in use, and across a fork
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -51,7 +34,7 @@ class Journal:
         self._inodes: list[int] | None = None  # of the side files, once the connection is ready
         self._is_in_turn = False
 
-    @_one_at_a_time
+    @locked
     def create(self) -> None:
         """Make an empty database, unless the file exists."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,7 +63,7 @@ class Journal:
         """Make all commits durable, and merge the -wal into the main file unless a reader is using it."""
         self._in_turn(_sync)
 
-    @_one_at_a_time
+    @locked
     def close(self) -> None:
         """Disconnect. If no writer is left, the recording becomes a single file."""
         had_locks = self._locks is not None
@@ -92,7 +75,7 @@ class Journal:
             ):
                 reader.execute("PRAGMA schema_version")
 
-    @_one_at_a_time
+    @locked
     def _in_turn(self, work: Callable[[sqlite3.Connection], _Result]) -> _Result:
         try:
             self._is_in_turn = True
@@ -205,17 +188,18 @@ def _inodes(paths: list[str]) -> list[int]:
 
 def _before_fork() -> None:
     """A child would believe that it held the locks of an inherited connection, and could corrupt the file."""
-    _mutex.acquire()
+    Journal._lock.acquire()
     for journal in list(_connected):
         journal._disconnect()
 
 
 def _after_fork_in_child() -> None:
-    global _mutex
-    _mutex = threading.RLock()
+    Journal._lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _mutex.release(), after_in_child=_after_fork_in_child
+        before=_before_fork,
+        after_in_parent=lambda: Journal._lock.release(),
+        after_in_child=_after_fork_in_child,
     )

@@ -18,7 +18,7 @@ from gym_wrappers_plus.experience.file import database
 from gym_wrappers_plus.experience.file.codec import Header
 from gym_wrappers_plus.experience.file.database import RecordingError
 from gym_wrappers_plus.experience.file.reader import DamagedBlockError, Reader
-from gym_wrappers_plus.experience.sequence import LazyEpisodes
+from gym_wrappers_plus.experience.lazy_episodes import LazyEpisodes
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 

@@ -15,6 +15,7 @@ import zstandard
 
 from gym_wrappers_plus.experience.atomic import Call, notify_after_fork
 from gym_wrappers_plus.experience.blocks import REWARDS, Blocks
+from gym_wrappers_plus.experience.copying import pack_runs
 from gym_wrappers_plus.experience.file import database, locks
 from gym_wrappers_plus.experience.file.codec import (
     MAX_BLOCK_BYTES,
@@ -28,7 +29,6 @@ from gym_wrappers_plus.experience.file.codec import (
 from gym_wrappers_plus.experience.file.database import RecordingError
 from gym_wrappers_plus.experience.file.journal import SYNC_SECONDS, Journal
 from gym_wrappers_plus.experience.file.reader import Reader
-from gym_wrappers_plus.experience.gather import pack_runs
 
 _WAL_BYTES = 2**24  # about the most that one writer adds to the -wal before it merges it
 _COMMIT_BYTES = 3 * 4096  # the pages that any commit adds

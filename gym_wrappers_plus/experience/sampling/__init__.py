@@ -1,1 +1,1 @@
-"""From storage to batches: what the samplers of an `EpisodeMemory` do."""
+"""From storage to batches: `choice.py` picks the steps, and `assemble.py` gathers what lies at and around them."""

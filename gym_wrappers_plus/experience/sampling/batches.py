@@ -5,9 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.experience.blocks import Ints
-from gym_wrappers_plus.experience.sampling.returns import Doubles
-from gym_wrappers_plus.targets.steps import Flags
+from gym_wrappers_plus.core.autoreset import Mask
+from gym_wrappers_plus.experience.dtypes import Doubles, Ints
 
 
 @dataclass(slots=True, eq=False)
@@ -42,8 +41,8 @@ class TransitionBatch:
     discounts: Doubles
     extras: dict[str, NDArray[Any]]
     next_extras: dict[str, NDArray[Any]]
-    present: dict[str, Flags]
-    next_present: dict[str, Flags]
+    present: dict[str, Mask]
+    next_present: dict[str, Mask]
     weights: Doubles
     keys: Ints
 
@@ -90,10 +89,10 @@ class UnrollBatch:
     rewards: Doubles
     value_targets: Doubles | None
     extras: dict[str, NDArray[Any]]
-    present: dict[str, Flags]
-    real: Flags
-    absorbing: Flags
-    unknown: Flags
+    present: dict[str, Mask]
+    real: Mask
+    absorbing: Mask
+    unknown: Mask
     weights: Doubles
     keys: Ints
     n_step_rewards: Doubles | None = None
@@ -103,5 +102,5 @@ class UnrollBatch:
     burn_in_actions: Any = None
     burn_in_rewards: Doubles | None = None
     burn_in_extras: dict[str, NDArray[Any]] | None = None
-    burn_in_present: dict[str, Flags] | None = None
-    burn_in_real: Flags | None = None
+    burn_in_present: dict[str, Mask] | None = None
+    burn_in_real: Mask | None = None
