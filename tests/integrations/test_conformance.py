@@ -14,11 +14,18 @@ CHOSEN += ("PomdpP-Ant-v0", "PomdpV-Hopper-v0", "PomdpV-CheetahRun-v0")
 IDS = [
     spec.id for spec in specs() if spec.id in CHOSEN or not re.search("atari|locomotion", spec.entry_point)
 ]
+# A process takes long to start, and the IDs of one package differ in nothing that it has to import.
+SPAWNED = {gym.spec(id).entry_point.partition(":")[0].split(".")[2]: id for id in IDS}.values()
 
 
 @pytest.mark.parametrize(
     ("id", "check"),
-    [(id, check) for id in IDS for check in conformance.checks_for(id)],
+    [
+        (id, check)
+        for id in IDS
+        for check in conformance.checks_for(id)
+        if check is not conformance.spawned_worker or id in SPAWNED
+    ],
     ids=lambda each: getattr(each, "__name__", each),
 )
 def test_every_id_conforms(id, check):

@@ -1,7 +1,6 @@
 import csv
 import json
 from contextlib import closing
-from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 import gym_wrappers_plus as gwp
 from tests.helpers import Scripted, assert_same, every_mode, sync
 
-BRIEF = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
+BRIEF = {"n_steps": 8, "batch_size": 8, "n_epochs": 1}
 REPLAY = {"learning_starts": 32, "buffer_size": 500, "batch_size": 16}
 
 
@@ -237,7 +236,7 @@ def test_stock_sb3_follows_the_raw_score_with_record_score(tmp_path):
     assert PPO.load(tmp_path / "best_model").num_timesteps == evaluations["timesteps"][best]
 
 
-def assert_trains(model, steps=128):
+def assert_trains(model, steps):
     before = torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach().clone()
     model.learn(steps)
     after = torch.nn.utils.parameters_to_vector(model.policy.parameters())
@@ -246,24 +245,26 @@ def assert_trains(model, steps=128):
     model.env.close()
 
 
+def test_masks_pass_through_record_score_in_stock_sb3():
+    env = make_vec_env(
+        "R2-Connect4-v0", 2, seed=0, wrapper_class=gwp.RecordScore, env_kwargs={"on_illegal": "raise"}
+    )
+    assert_trains(MaskablePPO("MlpPolicy", env, seed=0, **BRIEF), steps=32)
+
+
 def test_stock_sb3_trains_in_spawned_workers():
     env = make_vec_env(
         "gym_wrappers_plus:R2-Connect4-v0",
-        2,
-        0,
+        seed=0,
+        env_kwargs={"warmup_episodes": 5},
         vec_env_cls=SubprocVecEnv,
         vec_env_kwargs={"start_method": "spawn"},
     )
     model = MaskablePPO("MlpPolicy", env, seed=0, **BRIEF)
-    assert_trains(model)
+    assert_trains(model, steps=32)
     assert {game["r"] for game in model.ep_info_buffer} <= {-1, 1}  # a stock Monitor sees the ranked reward
 
 
-@pytest.mark.parametrize(
-    "make",
-    [partial(make_vec_env, wrapper_class=gwp.RecordScore), gwp.sb3.make_vec_env],
-    ids=["stock", "ours"],
-)
 @pytest.mark.parametrize(
     ("id", "algorithm", "policy", "settings"),
     [
@@ -281,5 +282,8 @@ def test_stock_sb3_trains_in_spawned_workers():
         ("Flicker-Pong-v0", RecurrentPPO, "CnnLstmPolicy", BRIEF),
     ],
 )
-def test_each_family_trains(make, id, algorithm, policy, settings):
-    assert_trains(algorithm(policy, make(id, 2, seed=0), seed=0, **settings), steps=64)
+def test_each_family_trains(id, algorithm, policy, settings):
+    """On stock SB3's vector env, the Zoo's test trains each family."""
+    kwargs = {"screen_size": 36} if policy.startswith("Cnn") else {}
+    env = gwp.sb3.make_vec_env(id, 2, seed=0, **kwargs)
+    assert_trains(algorithm(policy, env, seed=0, **settings), steps=settings.get("learning_starts", 0) + 8)

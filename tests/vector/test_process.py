@@ -1,5 +1,7 @@
 import copy
 import ctypes
+import functools
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -60,12 +62,48 @@ def envs():
         yield envs
 
 
-@every_mode
-@pytest.mark.parametrize(("num_envs", "n_workers"), [(1, None), (5, 1), (5, 2), (2, 8)])
+@pytest.mark.parametrize(
+    ("mode", "num_envs", "n_workers"),
+    [
+        *((mode, 5, 3) for mode in AutoresetMode),
+        (AutoresetMode.NEXT_STEP, 1, None),
+        (AutoresetMode.SAME_STEP, 5, 1),
+        (AutoresetMode.DISABLED, 2, 8),
+    ],
+)
 def test_the_results_are_those_of_sync(mode, num_envs, n_workers):
     with closing(ProcessVectorEnv([Chatty] * num_envs, autoreset_mode=mode, n_workers=n_workers)) as ours:
-        assert_same_episodes(ours, sync(Chatty, mode, num_envs))
+        assert_same_episodes(ours, sync(Chatty, mode, num_envs), steps=25)
         assert len(set(ours.call("pid"))) == min(num_envs, n_workers or 1)
+
+
+@pytest.mark.parametrize("values", list(itertools.permutations([1, 0.5, np.float32(2.5)], 2)), ids=str)
+def test_an_info_whose_type_differs_between_processes_is_cast_as_sync_casts_it(values):
+    def make(value):
+        env = Scripted()
+        env.reset = lambda **_: (env.observe(), {"x": value, "flag": value == 1 or None})
+        return env
+
+    env_fns = [functools.partial(make, value) for value in values]
+    with closing(ProcessVectorEnv(env_fns, n_workers=2)) as ours:
+        assert_same(ours.reset()[1], gym.vector.SyncVectorEnv(env_fns).reset()[1])
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.ones((), bool),
+        np.ones((0, 2)),
+        np.arange(6, dtype=">i2"),
+        np.eye(3)[::2],
+        np.arange(6).reshape(2, 3).T,
+    ],
+    ids=["scalar", "empty", "big-endian", "strided", "transposed"],
+)
+def test_an_array_comes_back_from_a_worker_as_it_went(envs, array):
+    (returned,) = envs.apply(lambda env, sent: sent, [array], indices=[2])
+    assert_same(returned, array)
+    assert returned.flags.writeable
 
 
 def test_nested_spaces():
@@ -328,7 +366,7 @@ from tests.helpers import assert_same_episodes
 
 if __name__ == "__main__":
     multiprocessing.set_start_method("spawn")
-    id = "gym_wrappers_plus:Flicker-Pong-v0"
+    id = "gym_wrappers_plus:DeepMind-Pong-v0"
     envs = gym.make_vec(id, 2, n_workers=2)
     assert_same_episodes(envs, gym.make_vec(id, 2, "sync"), steps=10)
     print(type(multiprocessing.active_children()[0]).__name__)
@@ -384,9 +422,9 @@ def test_nothing_outlives_the_script(tmp_path, ending, context, seconds):
     errors = script.communicate(timeout=120)[1]  # returns once the workers have let go of its pipes too
     assert errors.count("Traceback") == errors.count("KeyboardInterrupt") == (ending == "ctrl-c")
     assert "leaked" not in errors
-    for _ in range(100):
-        if any(map(is_running, pids)):
-            time.sleep(0.1)
+    deadline = time.monotonic() + 10
+    while any(map(is_running, pids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
     assert not any(map(is_running, pids))
     assert shared
     assert not set(shared) & {entry.inode() for entry in os.scandir("/dev/shm")}

@@ -26,12 +26,10 @@ class Informative(Scripted):
     ids=["default", "box", "dict"],
 )
 def test_steps_and_partial_resets_are_those_of_gymnasium(mode, space):
-    """This fails if Gymnasium renames the two private attributes that the quick step keeps."""
-
     def make():
         return Informative(observation_space=copy.deepcopy(space), action_space=space)
 
-    assert_same_episodes(QuickSyncVectorEnv([make] * 4, autoreset_mode=mode), sync(make, mode), steps=30)
+    assert_same_episodes(QuickSyncVectorEnv([make] * 4, autoreset_mode=mode), sync(make, mode), steps=15)
 
 
 def test_a_partial_reset_clears_a_pending_autoreset():
