@@ -9,11 +9,12 @@ import gymnasium as gym
 from gym_wrappers_plus.core.actions import seeded_copy
 from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.copies import copy_output
+from gym_wrappers_plus.core.gymnasium_internals import STATISTICS_KEY
 from gym_wrappers_plus.core.layers import layers
 from gym_wrappers_plus.core.masks import MaskReader, sample_legal
 from gym_wrappers_plus.core.streams import stream_seed
-from gym_wrappers_plus.rewind.differences import UNSEEN_STATE, differences
 from gym_wrappers_plus.rewind.stack import Stack
+from gym_wrappers_plus.rewind.values.differences import UNSEEN_STATE, differences
 
 _RESULTS = ("observation", "reward", "terminated", "truncated", "info")
 _Trace = list[tuple[Any, dict[str, Any]]]  # each action (None for a reset) with what it returned
@@ -41,7 +42,7 @@ def check_rewind(env: gym.Env[Any, Any], *, steps: int = 50, rounds: int = 4, se
     steps = check_int("check_rewind", "steps", steps, 1)
     rounds = check_int("check_rewind", "rounds", rounds, 1)
     seed = check_int("check_rewind", "seed", seed, 0)
-    stack = Stack(env, checks_itself=False)
+    stack = Stack(env)
     player = _Player(stack, seed)
     player.advance(None, seed)
     root = stack.capture()
@@ -51,23 +52,26 @@ def check_rewind(env: gym.Env[Any, Any], *, steps: int = 50, rounds: int = 4, se
             trace = player.play(steps)
             for source in (state, pickle.loads(cloudpickle.dumps(state))):
                 player.play(steps // 3 + 1)
-                stack.restore(source, source is state, None, False)
+                stack.restore(source, in_place=source is state)
                 for t, (action, expected) in enumerate(trace, 1):
                     player.compare(expected, player.advance(action), t)
     finally:
-        stack.restore(root, True, None, False)
+        stack.restore(root, in_place=True)
 
 
 class _Player:
+    """Plays a stack with random legal actions, and keeps copies of all that it returns."""
+
     def __init__(self, stack: Stack, seed: int) -> None:
         self._stack, self._env, self._masks = stack, stack.env, MaskReader(stack.env)
         self._next_seed = stream_seed(seed, "check_rewind")
         self._wall_clocks = {
-            f"info[{getattr(layer, '_stats_key', 'episode')!r}]['t']" for layer in layers(stack.env)
+            f"info[{getattr(layer, STATISTICS_KEY, 'episode')!r}]['t']" for layer in layers(stack.env)
         }
         self._latest: dict[str, Any] = {}
 
     def advance(self, action: Any, seed: int | None = None) -> dict[str, Any]:
+        """Step, or reset if the action is None."""
         if action is None:
             results = dict(zip(("observation", "info"), self._stack.reset(seed, None), strict=True))
         else:
@@ -79,7 +83,7 @@ class _Player:
         trace: _Trace = []
         for _ in range(steps):
             is_over = self._latest.get("terminated") or self._latest.get("truncated")
-            action = None if is_over else self._choose()
+            action = None if is_over else self._random_action()
             trace.append((action, self.advance(action)))
         return trace
 
@@ -91,7 +95,7 @@ class _Player:
                         f"{self._env} does not replay: at step {t} after set_state, {difference}. {UNSEEN_STATE}"
                     )
 
-    def _choose(self) -> Any:
+    def _random_action(self) -> Any:
         self._next_seed += 1
         space = seeded_copy(self._env.action_space, self._next_seed)  # which may be another at each step
         return sample_legal(space, self._masks.find(self._latest["observation"], self._latest["info"]))

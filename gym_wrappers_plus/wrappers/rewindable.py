@@ -1,6 +1,7 @@
 """Save the state of a whole stack and go back to it, for tree search."""
 
 import contextlib
+from dataclasses import dataclass
 from typing import Any, Self, SupportsFloat
 
 import gymnasium as gym
@@ -10,29 +11,29 @@ from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.checks import check_bool, check_int
 from gym_wrappers_plus.core.copies import copy_output
 from gym_wrappers_plus.core.single_layer import may_reuse_arrays
-from gym_wrappers_plus.rewind.searching import Searching, new_position
-from gym_wrappers_plus.rewind.signature import check_same_build
-from gym_wrappers_plus.rewind.wrapper import StackWrapper
-
-# A position, private copies of its observation and info, and whether the episode has ended. A plain tuple, for speed.
-_Latest = tuple[int | None, Any, Infos, bool]
+from gym_wrappers_plus.rewind.build import check_same_build
+from gym_wrappers_plus.rewind.search_block import SearchBlock
+from gym_wrappers_plus.rewind.stack import new_position
+from gym_wrappers_plus.rewind.stack_wrapper import StackWrapper
 
 
+@dataclass(slots=True, eq=False)
 class State:
     """What `Rewindable.get_state` returns: opaque, immutable, reusable and picklable."""
 
-    __slots__ = ("_latest", "_parts", "_signature")
-
-    def __init__(self, signature: tuple[str, ...], latest: _Latest, parts: list[Any]) -> None:
-        self._signature = signature
-        self._latest = latest
-        self._parts = parts
+    build: tuple[str, ...]
+    parts: list[Any]
+    position: int | None
+    observation: Any
+    info: Infos
+    has_ended: bool
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
     def __repr__(self) -> str:
-        return f"<State of {self._signature[-1].partition('(')[0]}>"
+        base_name, _, _ = self.build[-1].partition("(")
+        return f"<State of {base_name}>"
 
 
 class Rewindable(StackWrapper, RecordConstructorArgs):
@@ -64,31 +65,31 @@ class Rewindable(StackWrapper, RecordConstructorArgs):
         RecordConstructorArgs.__init__(self)
         StackWrapper.__init__(self, env)
         self._copies = may_reuse_arrays(env)
-        self._latest: _Latest = None, None, {}, False
+        # What came with the current state. The observation and the info are copies, which nobody else gets.
+        self._position: int | None = None
+        self._observation: Any = None
+        self._info: Infos = {}
+        self._has_ended = False
 
     @property
     def position(self) -> int | None:
         """A token that changes at every step and reset, and that `set_state` restores. None before a reset."""
-        position, _, _, _ = self._latest
-        return position
+        return self._position
 
     @property
     def observation(self) -> Any:
         """The observation that came with the current state."""
-        _, observation, _, _ = self._latest
-        return copy_output(observation)
+        return copy_output(self._observation)
 
     @property
     def info(self) -> Infos:
         """The info that came with the current state."""
-        _, _, info, _ = self._latest
-        return copy_output(info)  # type: ignore[no-any-return]
+        return copy_output(self._info)  # type: ignore[no-any-return]
 
     @property
     def awaiting_reset(self) -> bool:
         """Whether the episode has ended."""
-        _, _, _, has_ended = self._latest
-        return bool(has_ended)
+        return bool(self._has_ended)
 
     @property
     def drew_by_chance(self) -> bool:
@@ -97,18 +98,15 @@ class Rewindable(StackWrapper, RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         observation, info = super().reset(seed=seed, options=options)
-        self._latest = new_position(), copy_output(observation), copy_output(info), False
+        self._position, self._has_ended = new_position(), False
+        self._observation, self._info = copy_output(observation), copy_output(info)
         return copy_output((observation, info)) if self._copies else (observation, info)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
-        results = self.env.step(action) if self.rewind_stack.is_stock else self.rewind_stack.step(action)
+        results = self.env.step(action) if self._guard is None else self._guard.step(action)
         observation, _, terminated, truncated, info = results
-        self._latest = (
-            new_position(),
-            copy_output(observation),
-            copy_output(info) if info else {},
-            terminated or truncated,
-        )
+        self._position, self._has_ended = new_position(), terminated or truncated
+        self._observation, self._info = copy_output(observation), copy_output(info) if info else {}
         return copy_output(results) if self._copies else results
 
     def get_state(self) -> State:
@@ -116,7 +114,9 @@ class Rewindable(StackWrapper, RecordConstructorArgs):
         if not self._was_reset:
             raise gym.error.ResetNeeded("Rewindable needs a reset before get_state")
         stack = self.rewind_stack
-        return State(stack.signature, self._latest, stack.capture())
+        return State(
+            stack.build, stack.capture(), self._position, self._observation, self._info, self._has_ended
+        )
 
     def set_state(self, state: State, *, seed: int | None = None, keep_learned: bool = False) -> Any:
         """Go back to a state.
@@ -132,18 +132,19 @@ class Rewindable(StackWrapper, RecordConstructorArgs):
         if type(state) is not State:
             raise TypeError(f"Rewindable needs a state from get_state, got a {type(state).__name__}")
         stack = self.rewind_stack
-        is_own = state._signature is stack.signature
+        is_own = state.build is stack.build
         if not is_own:
-            check_same_build(state._signature, stack.signature)
+            check_same_build(state.build, stack.build)
         if seed is not None:
             seed = check_int("Rewindable", "seed", seed, 0)
         if keep_learned is not False:
             keep_learned = check_bool("Rewindable", "keep_learned", keep_learned)
         if not self._was_reset:  # layers set up at their first reset what no state holds, such as functions
             self.reset(seed=0)
-        stack.restore(state._parts, is_own, seed, keep_learned)
-        _, observation, _, _ = self._latest = state._latest
-        return copy_output(observation)
+        stack.restore(state.parts, is_own, seed, keep_learned)
+        self._position, self._has_ended = state.position, state.has_ended
+        self._observation, self._info = state.observation, state.info
+        return copy_output(state.observation)
 
     def search(self, *, planning: bool = False) -> contextlib.AbstractContextManager[State]:
         """In a `with` statement, give the current state and go back to it on the way out, also after an error.
@@ -152,13 +153,13 @@ class Rewindable(StackWrapper, RecordConstructorArgs):
             planning: Meanwhile `RankedReward` adds no score and pays 0 for a tie, in place of its coin, and
                 `render_mode="human"` shows nothing.
         """
-        return Searching(self, planning, self.rewind_stack.set_planning)
+        return SearchBlock(self, planning, self.rewind_stack.set_planning)
 
     def get_layer_state(self) -> Any:
         """Return this layer's own part, for a `Rewindable` further out."""
-        return self._latest, super().get_layer_state()
+        return self._position, self._observation, self._info, self._has_ended, super().get_layer_state()
 
     def set_layer_state(self, state: Any) -> None:
         """Restore what `get_layer_state` returned."""
-        self._latest, streams = state
+        self._position, self._observation, self._info, self._has_ended, streams = state
         super().set_layer_state(streams)

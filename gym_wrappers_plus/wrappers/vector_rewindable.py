@@ -1,7 +1,6 @@
 """Save the state of a whole vector env and go back to it, or to any line-up of its envs."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,15 +18,16 @@ from gym_wrappers_plus.core.vector_layer import (
     VectorSeed,
     VectorStep,
 )
-from gym_wrappers_plus.rewind.searching import Searching, new_position
-from gym_wrappers_plus.rewind.signature import check_same_build
+from gym_wrappers_plus.rewind.build import check_same_build
+from gym_wrappers_plus.rewind.search_block import SearchBlock
+from gym_wrappers_plus.rewind.stack import new_position
+from gym_wrappers_plus.rewind.vector.stack import VectorStack
 from gym_wrappers_plus.rewind.vector.state import (
     VectorState,
     observation_batch,
     observation_rows,
     put_info_rows,
 )
-from gym_wrappers_plus.rewind.vector_stack import VectorStack
 
 
 class VectorRewindable(VectorLayer):
@@ -60,7 +60,7 @@ class VectorRewindable(VectorLayer):
         self._position: int | None = None
         # From the first reset on, this also has the rows of the observations.
         self._latest: LayerState = {"awaiting_reset": np.zeros(env.num_envs, np.bool_)}
-        self._infos: Callable[[], Infos] = dict
+        self._get_infos: Callable[[], Infos] = dict
 
     @property
     def position(self) -> int | None:
@@ -77,7 +77,7 @@ class VectorRewindable(VectorLayer):
     @property
     def info(self) -> Infos:
         """The infos that came with the current state. After a partial reset, the other envs keep theirs."""
-        return copy_output(self._infos())  # type: ignore[no-any-return]
+        return copy_output(self._get_infos())  # type: ignore[no-any-return]
 
     @property
     def awaiting_reset(self) -> Mask:
@@ -90,13 +90,11 @@ class VectorRewindable(VectorLayer):
         return self._stack.drew_by_chance()
 
     def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
-        observations, infos, started = self._stack.reset(
-            functools.partial(self.reset_envs, seed, options), seed
-        )
+        observations, infos, started = self._stack.reset(self.reset_envs, seed, options)
         kept = infos
         if not started.all():
             kept = {}
-            put_info_rows(kept, self.num_envs, ~started, self._infos(), ~started)
+            put_info_rows(kept, self.num_envs, ~started, self._get_infos(), ~started)
             put_info_rows(kept, self.num_envs, started, infos, started)
         self._remember(observations, kept, self._latest["awaiting_reset"] & ~started)
         return observations, infos
@@ -117,7 +115,7 @@ class VectorRewindable(VectorLayer):
         rows, shared = self._stack.capture()
         rows.insert(0, self._latest)
         return VectorState(
-            self._stack.signature, self._position, self._stack.num_envs, rows, shared, self._infos
+            self._stack.build, self._position, self._stack.num_envs, rows, shared, self._get_infos
         )
 
     def set_state(self, state: VectorState, *, seed: int | None = None, keep_learned: bool = False) -> Any:
@@ -136,8 +134,8 @@ class VectorRewindable(VectorLayer):
             raise TypeError(
                 f"Rewindable needs a state from a vector's get_state, got a {type(state).__name__}"
             )
-        if state.build is not self._stack.signature:
-            check_same_build(state.build, self._stack.signature)
+        if state.build is not self._stack.build:
+            check_same_build(state.build, self._stack.build)
         if len(state) != self._stack.num_envs:
             raise ValueError(f"Rewindable needs a state of {self.num_envs} envs, got one of {len(state)}")
         if seed is not None:
@@ -147,7 +145,7 @@ class VectorRewindable(VectorLayer):
             self.reset(seed=0)
         latest, *rows = state.rows
         self._stack.restore(rows, state.shared, seed, keep_learned)
-        self._position, self._latest, self._infos = state.position, latest, state.get_infos
+        self._position, self._latest, self._get_infos = state.position, latest, state.get_infos
         self.forget_observations()
         return self.observation
 
@@ -158,13 +156,13 @@ class VectorRewindable(VectorLayer):
             planning: Meanwhile `RankedReward` adds no score and pays 0 for a tie, in place of its coin, and
                 `render_mode="human"` shows nothing.
         """
-        return Searching(self, planning, self._stack.set_planning)
+        return SearchBlock(self, planning, self._stack.set_planning)
 
     def get_layer_state(self) -> LayerState:
         """Refuse to lie under a second `Rewindable`."""
         raise TypeError("a vector env needs only one Rewindable, outside all that it should cover")
 
     def _remember(self, observations: Any, infos: Infos, awaiting_reset: Mask) -> None:
-        self._position, self._infos = new_position(), copy_output(infos).copy
+        self._position, self._get_infos = new_position(), copy_output(infos).copy
         self._latest = observation_rows(self.single_observation_space, observations)
         self._latest["awaiting_reset"] = awaiting_reset

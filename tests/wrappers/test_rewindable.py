@@ -117,6 +117,11 @@ def test_our_ids(id):
     assert_replays(lambda: gym.make(id))
 
 
+@pytest.mark.parametrize("id", ["Connect4-v0", "OpenSpiel-v0", "PomdpRam-Pong-v0"])
+def test_a_wrapper_may_draw_from_the_np_random_of_an_env_with_hooks(id):
+    assert_replays(lambda: wrappers.StickyAction(gym.make(id), 0.5), steps=15)
+
+
 @pytest.mark.parametrize("id", ["Ant-v5", "Humanoid-v5", "Reacher-v5", "shimmy:dm_control/reacher-easy-v0"])
 def test_mujoco(id):
     assert_replays(lambda: gym.make(id, max_episode_steps=15))

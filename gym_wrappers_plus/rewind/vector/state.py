@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.vector_layer import LayerState
-from gym_wrappers_plus.rewind.searching import new_position
+from gym_wrappers_plus.rewind.stack import new_position
 
 Indices = NDArray[np.intp]
 

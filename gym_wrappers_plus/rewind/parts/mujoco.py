@@ -12,9 +12,10 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.rewind.kinds import comes_from
-from gym_wrappers_plus.rewind.memory import memory_at
-from gym_wrappers_plus.rewind.parts import Part, refusal
+from gym_wrappers_plus.rewind.parts.base import Part, refusal
+from gym_wrappers_plus.rewind.values.classify import comes_from
+from gym_wrappers_plus.rewind.values.raw_memory import memory_at
+from gym_wrappers_plus.rewind.values.saving import Loader, Saver
 
 _ASSETS = ("tex_", "mesh_", "skin_", "bvh_", "oct_", "name", "paths")  # large, and fixed by the compiler
 _ALIGNMENT = 64  # bytes, of each array in a model's buffer
@@ -45,19 +46,19 @@ class Simulation(Part):
     """
 
     def __init__(self, layer: Any, data: Any, *holders: Any) -> None:
-        super().__init__(layer)
-        self._model, self._data = model, _ = data.model, data
+        model = data.model
+        self._model, self._data = model, data
         self._data_memory = _DataMemory(layer, data)
         self._model_memory = [*_spans(_arrays(model)), _options_span(model)]
         self._parameters = self._read_parameters()
-        self.landmarks = [model, data, *holders, *_arrays(data), *_arrays(model), *_arrays(model.opt)]
+        self.fixed_objects = [model, data, *holders, *_arrays(data), *_arrays(model), *_arrays(model.opt)]
 
-    def capture(self) -> Any:
+    def capture(self, saver: Saver) -> Any:
         if not self._model_has(self._parameters):  # else all states share one copy
             self._parameters = self._read_parameters()
         return self._parameters, self._data_memory.read()
 
-    def restore(self, saved: Any, keep_learned: bool) -> None:
+    def restore(self, saved: Any, loader: Loader) -> None:
         parameters, data = saved
         if not self._model_has(parameters):
             if [*map(len, parameters)] != [*map(len, self._model_memory)]:
@@ -66,8 +67,7 @@ class Simulation(Part):
                 span[:] = contents
         self._data_memory.write(data)
 
-    def fingerprint(self) -> Any:
-        """Return all that a user may have edited."""
+    def editable_state(self) -> Any:
         mujoco = sys.modules["mujoco"]
         state = np.empty(mujoco.mj_stateSize(self._model, mujoco.mjtState.mjSTATE_INTEGRATION))
         mujoco.mj_getState(self._model, self._data, state, mujoco.mjtState.mjSTATE_INTEGRATION)

@@ -1,4 +1,4 @@
-"""How a stack was built, in words that are the same in every process."""
+"""How a stack was built, in words that are the same in every process. A state fits any stack built the same way."""
 
 import enum
 import itertools
@@ -8,12 +8,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gym_wrappers_plus.core.gymnasium_internals import pickled_arguments, recorded_arguments
+
 _OF_NO_EFFECT = ("env", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers", "n_workers", "context")
 
 
 def describe_build(layer: Any) -> str:
     """Name a layer with its arguments and spaces. How it renders, and how many envs it has, is left out."""
-    arguments = dict(vars(layer).get("_saved_kwargs") or vars(layer).get("_ezpickle_kwargs") or {})
+    arguments = recorded_arguments(layer) or pickled_arguments(layer)
     if not isinstance(layer, gym.Wrapper | gym.vector.VectorWrapper) and layer.spec is not None:
         arguments = layer.spec.kwargs | arguments
     listed = ", ".join(
@@ -27,7 +29,7 @@ def describe_build(layer: Any) -> str:
 
 
 def check_same_build(theirs: tuple[str, ...], ours: tuple[str, ...]) -> None:
-    """Raise ValueError, with the innermost difference, unless a state's signature is that of an env."""
+    """Raise ValueError, with the innermost difference, unless a state's build is that of an env."""
     for their_layer, our_layer in itertools.zip_longest(theirs[::-1], ours[::-1], fillvalue="nothing"):
         if their_layer != our_layer:
             raise ValueError(

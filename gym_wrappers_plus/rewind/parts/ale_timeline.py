@@ -1,0 +1,128 @@
+"""Exact saving and restoring of ALE, whose own states leave out part of the video chip.
+
+They lack the two screen buffers, which show through wherever a frame is drawn short, and whether a frame is
+unfinished, as when Qbert starts or a board game thinks. Replaying from a slightly earlier state rebuilds both.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from gym_wrappers_plus.core.ale_internals import is_frame_finished
+
+if TYPE_CHECKING:
+    from ale_py import Action, ALEInterface, ALEState
+
+# A frame under an action, with or without a paddle strength, or None for a reset.
+Event: TypeAlias = "Action | tuple[Action, float] | None"
+Marks: TypeAlias = "tuple[tuple[ALEState, tuple[Event, ...]], ...]"
+
+# ALE saves this game's counters as bools, and pays about -1e9 after loading them.
+UNSAVED_ROM = "miniature_golf"
+
+_LEAD_IN = 4  # frames replayed to rebuild the screens
+_RARE_MARKS = 256  # frames between marks, when they are unlikely to be needed
+
+
+class Moment(NamedTuple):
+    """Restore the first mark, replay the events after every mark, then restore `end` if there is one."""
+
+    marks: Marks
+    end: ALEState | None = None
+    marks_to_wait: int = 0
+
+
+class Timeline:
+    """The recent past of an emulator: a few marked states, each with the events that followed it."""
+
+    def __init__(self, ale: ALEInterface, rom: str, shows_screens: bool) -> None:
+        self._ale = ale
+        # In Yars' Revenge, what the last frame left in the video chip decides collisions, and so reaches the RAM.
+        self._needs_screens = shows_screens or rom == "yars_revenge"
+        self._replays_whole_game = rom == UNSAVED_ROM
+        self._power_on = ale.cloneState()
+        self._mark_every = math.inf if self._replays_whole_game else _RARE_MARKS
+        self._marks: list[tuple[ALEState, list[Event]]] = [(self._power_on, [None])]
+        self._known_finished = False
+        # Unfinished frames rebuild no screen, so the past before them is kept a while.
+        self._marks_to_wait = 0
+
+    def expect_rewinds(self) -> None:
+        """Mark often from now on if restoring has to replay, so that it replays little."""
+        if self._needs_screens and not self._replays_whole_game:
+            self._mark_every = _LEAD_IN
+
+    def reset(self, from_power_on: bool) -> None:
+        """Start a new game. Some games remember earlier ones, unless they start from power-on."""
+        start = self._power_on if from_power_on else self._ale.cloneState()
+        self.restore(Moment(((start, (None,)),)))
+
+    def take_over(self, state: ALEState) -> None:
+        """Go on from a state whose past is unknown. One that is only exact straight after a reset gets that reset."""
+        needs_reset = self._replays_whole_game or not is_frame_finished(state)
+        events = (None,) if needs_reset and state.getEpisodeFrameNumber() == 0 else ()
+        self.restore(Moment(((state, events),)))
+
+    def open_log(self) -> list[Event]:
+        """Return the list to which the caller appends the action of each frame that it is about to play."""
+        if len(self._marks[-1][1]) >= self._mark_every:
+            now = self._look()
+            if self._known_finished:
+                self._forget()
+                self._marks.append((now, []))
+                self._marks_to_wait -= 1
+        self._known_finished = False
+        return self._marks[-1][1]
+
+    def save(self) -> Moment:
+        """Capture the present."""
+        if self._replays_whole_game:
+            return Moment(self._frozen_marks())
+        now = self._look()
+        if self._known_finished and not self._needs_screens:
+            return Moment(((now, ()),))
+        self._forget()
+        return Moment(self._frozen_marks(), now if self._known_finished else None, self._marks_to_wait)
+
+    def restore(self, moment: Moment) -> None:
+        """Go back to what `save` returned."""
+        ale, (marks, end, self._marks_to_wait) = self._ale, moment
+        start, events = marks[0]
+        if not (self._known_finished or (events and events[0] is None)):  # a reset works from any frame
+            self._finish_frame()
+        self._known_finished = False  # in case the replay is interrupted
+        ale.restoreState(start)
+        self._marks = [(state, list(log)) for state, log in marks]
+        for _, log in marks:
+            for event in log:
+                if event is None:
+                    ale.reset_game()
+                elif isinstance(event, tuple):
+                    ale.act(*event)
+                else:
+                    ale.act(event)
+        if end is not None:
+            ale.restoreState(end)
+        self._known_finished = end is not None or not events
+
+    def _frozen_marks(self) -> Marks:
+        return tuple((state, tuple(log)) for state, log in self._marks)
+
+    def _look(self) -> ALEState:
+        now = self._ale.cloneState()
+        self._known_finished = is_frame_finished(now)
+        if not self._known_finished:
+            self._marks_to_wait = _LEAD_IN
+        return now
+
+    def _finish_frame(self) -> None:
+        if is_frame_finished(self._ale.cloneState()):
+            return
+        self._ale.reset_game()  # a board game may think for hours
+        while not (is_frame_finished(self._ale.cloneState()) or self._ale.game_over()):
+            self._ale.act(0)
+
+    def _forget(self) -> None:
+        while self._marks_to_wait <= 0 and sum(len(log) for _, log in self._marks[1:]) >= _LEAD_IN:
+            del self._marks[0]

@@ -1,0 +1,150 @@
+"""Capturing a layer by its attributes, which is what happens unless it has hooks."""
+
+from collections.abc import Collection
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from gym_wrappers_plus.core.gymnasium_internals import BOOKKEEPING, ELAPSED_STEPS
+from gym_wrappers_plus.rewind.parts.base import Part, refusal
+from gym_wrappers_plus.rewind.parts.spaces import SPACE_ATTRIBUTES
+from gym_wrappers_plus.rewind.values.classify import (
+    IMMUTABLE_TYPES,
+    comes_from,
+    is_stateless,
+    owner_of,
+    slots_of,
+)
+from gym_wrappers_plus.rewind.values.generators import holds_private_generator
+from gym_wrappers_plus.rewind.values.large import LARGE
+from gym_wrappers_plus.rewind.values.saving import Loader, NotPlainDataError, Saver
+
+_NEVER_STATE = frozenset({"spec", "metadata", "render_mode", "not_state", *BOOKKEEPING, *SPACE_ATTRIBUTES})
+_CONTAINERS = frozenset({list, tuple, dict})
+
+
+class Attributes(Part):
+    """The attributes of a layer, except its bookkeeping, its `not_state`, the `constants`, and stateless values.
+
+    Any attribute may appear, vanish or change its type between two captures.
+    """
+
+    def __init__(self, layer: Any, constants: Collection[str] = ()) -> None:
+        if slots_of(type(layer)):
+            raise refusal(layer, "it has __slots__; give it get_layer_state and set_layer_state")
+        self._layer, self._constants = layer, constants
+        self._attributes: dict[str, Any] = vars(layer)
+        self._read_not_state()
+
+    def capture(self, saver: Saver) -> Any:
+        attributes = self._attributes
+        if attributes.get("not_state") is not self._not_state:
+            self._read_not_state()
+        left_out = self._left_out
+        immutable, mutable, empty = attributes.copy(), {}, []
+        for name, value in attributes.items():
+            if name in left_out:
+                del immutable[name]
+            elif value is None:
+                empty.append(name)
+            elif type(value) not in IMMUTABLE_TYPES:
+                del immutable[name]
+                if type(value) in _CONTAINERS and not value:
+                    empty.append(name)
+                elif self._is_stateless(value):
+                    continue
+                mutable[name] = self._save(saver, name, value)
+        return immutable, mutable, empty, [*attributes]
+
+    def restore(self, saved: Any, loader: Loader) -> None:
+        immutable, mutable, empty, names = saved
+        attributes, opened = self._attributes, {}
+        for name in empty:  # a window that was opened since stays open
+            value = attributes.get(name)
+            if type(value) not in IMMUTABLE_TYPES and self._is_stateless(value):
+                opened[name] = value
+        attributes.update(immutable)
+        for name, value in mutable.items():
+            is_kept = loader.keep_learned and isinstance(attributes.get(name), RunningMeanStd)
+            if not (is_kept or name in opened):
+                attributes[name] = loader.load(value)
+        if opened:
+            attributes.update(opened)
+        if len(attributes) != len(names) or not loader.in_place:
+            self._delete_all_but(names)
+
+    def _read_not_state(self) -> None:
+        self._not_state = self._attributes.get("not_state")
+        self._left_out = left_out_names(self._layer).union(self._constants)
+
+    def _save(self, saver: Saver, name: str, value: Any) -> Any:
+        saved_before = len(saver.memo)
+        try:
+            saved = saver.save(value)
+        except NotPlainDataError as error:
+            (kind,) = error.args
+            raise refusal(
+                self._layer,
+                f"its attribute {name!r} holds a {kind.__name__}, which is not plain data. Give the layer "
+                "get_layer_state and set_layer_state, or list the name in its not_state if no step depends on it",
+            ) from None
+        if len(saver.memo) - saved_before >= LARGE:
+            saver.large.append((self._attributes, name))
+        return saved
+
+    def _delete_all_but(self, names: list[str]) -> None:
+        """Delete the attributes that have appeared since a capture."""
+        self._read_not_state()
+        for name in self._attributes.keys() - names - self._left_out:
+            if not self._is_stateless(self._attributes[name]):
+                del self._attributes[name]
+
+    def _is_stateless(self, value: Any) -> bool:
+        """Tell a value to leave alone, or a container of nothing else, such as a list of images to draw."""
+        kind = type(value)
+        if kind in _CONTAINERS:
+            return bool(value) and all(map(self._is_stateless, value.values() if kind is dict else value))
+        return is_stateless(kind) and not holds_private_generator(value) and not self._is_own_method(value)
+
+    def _is_own_method(self, function: Any) -> bool:
+        """Tell a method of the layer or of one of its attributes. It must follow its owner, so it is state."""
+        owner = owner_of(function)
+        held = (value for name, value in self._attributes.items() if name not in self._left_out)
+        return owner is not None and (owner is self._layer or any(owner is value for value in held))
+
+
+class ElapsedSteps(Part):
+    """The one attribute of a `TimeLimit` that changes. Nearly every stack has one, so it gets this quicker part."""
+
+    def __init__(self, layer: Any) -> None:
+        self._attributes: dict[str, Any] = vars(layer)
+
+    def capture(self, saver: Saver) -> Any:
+        return self._attributes[ELAPSED_STEPS]
+
+    def restore(self, saved: Any, loader: Loader) -> None:
+        self._attributes[ELAPSED_STEPS] = saved
+
+
+def bookkeeping_names(layer: Any) -> frozenset[str]:
+    """Name the attributes that are neither state nor settings. A base env's `env` is data like any other."""
+    is_wrapper = isinstance(layer, gym.Wrapper | gym.vector.VectorWrapper)
+    return _NEVER_STATE | {"env"} if is_wrapper else _NEVER_STATE
+
+
+def left_out_names(layer: Any) -> frozenset[str]:
+    """Name a layer's bookkeeping, and the attributes in the `not_state` of its class or of itself."""
+    declared = (getattr(type(layer), "not_state", ()), vars(layer).get("not_state", ()))
+    return bookkeeping_names(layer).union(*([each] if isinstance(each, str) else each for each in declared))
+
+
+def constant_names(layer: Any) -> list[str]:
+    """Name the attributes that only foreign code could change. Saving a transition table costs a hundred steps."""
+    names = [name for name, value in vars(layer).items() if isinstance(value, gym.Space)]
+    if comes_from(type(layer), "gymnasium.envs.toy_text"):
+        names.append("P")
+    if comes_from(type(layer), "gymnasium.envs.mujoco"):
+        names += ["model", "data", "mujoco_renderer", "init_qpos", "init_qvel", "observation_structure"]
+        names += [name for name in vars(layer) if name.endswith("_range")]
+    return names

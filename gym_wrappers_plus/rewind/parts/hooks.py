@@ -1,0 +1,127 @@
+"""Capturing a layer through methods of its own: our hooks, or `get_state` and `set_state` as in RLlib."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from gym_wrappers_plus.rewind.parts.base import Part, is_known_code, refusal
+from gym_wrappers_plus.rewind.values.generators import (
+    GENERATOR_TYPES,
+    find_generators,
+    get_generator_state,
+    set_generator_state,
+)
+from gym_wrappers_plus.rewind.values.saving import Loader, Saver
+
+_STEP_METHODS = ("step", "reset", "observation", "action", "reward", "observations", "actions", "rewards")
+
+
+class LayerHooks(Part):
+    """What a layer's `get_layer_state` gives and its `set_layer_state` takes."""
+
+    def __init__(self, layer: Any) -> None:
+        check_hooks_cover_subclass(layer)
+        self._layer = layer
+
+    def capture(self, saver: Saver) -> Any:
+        return ask_hook(self._layer, self._layer.get_layer_state)
+
+    def restore(self, saved: Any, loader: Loader) -> None:
+        self._layer.set_layer_state(saved)
+        if loader.will_redraw:
+            for value in vars(self._layer).values():
+                if type(value) in GENERATOR_TYPES:
+                    loader.generators[id(value)] = value
+
+
+class LearnedHooks(Part):
+    """What a layer's `get_learned_state` gives and its `set_learned_state` takes."""
+
+    def __init__(self, layer: Any) -> None:
+        self._layer = layer
+
+    def capture(self, saver: Saver) -> Any:
+        return ask_hook(self._layer, self._layer.get_learned_state)
+
+    def restore(self, saved: Any, loader: Loader) -> None:
+        if not loader.keep_learned:
+            self._layer.set_learned_state(saved)
+
+
+class GetAndSetState(Part):
+    """What a layer's `get_state` gives and its `set_state` takes. It is copied, since it is often live data."""
+
+    def __init__(self, layer: Any) -> None:
+        self._layer = layer
+
+    def capture(self, saver: Saver) -> Any:
+        return copy.deepcopy(self._layer.get_state())
+
+    def restore(self, saved: Any, loader: Loader) -> None:
+        self._layer.set_state(copy.deepcopy(saved))
+        if loader.will_redraw:  # such a layer often keeps another env inside, so the search goes deep
+            skipped_ids = {id(each) for each in loader.fixed if each is not self._layer}
+            loader.generators.update({id(each): each for each in find_generators(self._layer, skipped_ids)})
+
+
+class NpRandom(Part):
+    """The `np_random` of a layer that saves itself. Its methods may leave that out, and yet wrappers draw from it."""
+
+    def __init__(self, layer: Any) -> None:
+        self._layer = layer
+
+    def capture(self, saver: Saver) -> Any:
+        return get_generator_state(self._layer.np_random)
+
+    def restore(self, saved: Any, loader: Loader) -> None:
+        generator = self._layer.np_random
+        if loader.will_redraw:
+            loader.generators[id(generator)] = generator
+        else:
+            set_generator_state(generator, saved)
+
+
+def has_layer_hooks(layer: Any) -> bool:
+    """Tell a layer with `get_layer_state`."""
+    return hasattr(type(layer), "get_layer_state")
+
+
+def has_learned_hooks(layer: Any) -> bool:
+    """Tell a layer with `get_learned_state`."""
+    return hasattr(type(layer), "get_learned_state")
+
+
+def has_get_and_set_state(layer: Any) -> bool:
+    """Tell a layer with `get_state()` and `set_state(state)`, and no hooks to use instead."""
+    if has_layer_hooks(layer) or not (
+        hasattr(type(layer), "get_state") and hasattr(type(layer), "set_state")
+    ):
+        return False
+    try:
+        inspect.signature(layer.get_state).bind()
+        inspect.signature(layer.set_state).bind(None)
+    except TypeError:  # such as MuJoCo's set_state(qpos, qvel)
+        return False
+    return True
+
+
+def ask_hook(layer: Any, hook: Callable[[], Any]) -> Any:
+    """Return `hook()`. A hook refuses by raising TypeError, and the error then names its layer."""
+    try:
+        return hook()
+    except TypeError as error:
+        raise refusal(layer, error) from error
+
+
+def check_hooks_cover_subclass(layer: Any) -> None:
+    """Refuse a subclass that changes what a step does and inherits hooks, which cannot know of its attributes."""
+    for kind in type(layer).__mro__:
+        if "get_layer_state" in vars(kind) or is_known_code(kind):
+            return
+        for name in vars(kind).keys() & _STEP_METHODS:
+            raise refusal(
+                layer,
+                f"it overrides {name}, and any state that it adds to its base class would be missed. Give it "
+                "get_layer_state and set_layer_state of its own, which call those that it inherits",
+            )

@@ -1,0 +1,121 @@
+"""Finding, reading, writing and redrawing the three kinds of random generator that envs use."""
+
+import functools
+import hashlib
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+
+from gym_wrappers_plus.rewind.values.classify import is_immutable, is_stateless, owner_of
+from gym_wrappers_plus.rewind.values.raw_memory import NUMPY_GLOBAL, PYTHON_GLOBAL, native_fields
+
+AnyGenerator: TypeAlias = np.random.Generator | np.random.RandomState | random.Random
+GENERATOR_TYPES = frozenset({np.random.Generator, np.random.RandomState, random.Random})
+GLOBAL_GENERATORS = (PYTHON_GLOBAL, NUMPY_GLOBAL)
+
+_ANY_SEED = np.random.SeedSequence(0)
+_LOW_128_BITS = 2**128 - 1
+
+
+def get_generator_state(generator: AnyGenerator) -> Any:
+    """Return where a generator stands."""
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.getstate()
+
+
+def set_generator_state(generator: AnyGenerator, state: Any) -> None:
+    """Put a generator where `get_generator_state` found one."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.setstate(state)
+
+
+def blank_generator(state: Any) -> AnyGenerator:
+    """Make a generator of the kind that takes this state."""
+    if not isinstance(state, dict):
+        return random.Random(0)
+    bits = getattr(np.random, state["bit_generator"])(_ANY_SEED)
+    return np.random.RandomState(bits) if "has_gauss" in state else np.random.Generator(bits)
+
+
+def redraw(generator: AnyGenerator, seed: int) -> None:
+    """Seed a generator in place, so that all who hold it see the new stream."""
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        bits.state = _pcg64_state(seed) if type(bits) is np.random.PCG64 else type(bits)(seed).state
+    elif isinstance(generator, random.Random):
+        generator.seed(seed)
+    else:
+        try:
+            generator.seed(divmod(seed, 2**32))
+        except TypeError:  # a `RandomState` can seed only its default bit generator
+            bits = getattr(np.random, get_generator_state(generator)["bit_generator"])(seed)
+            set_generator_state(generator, get_generator_state(np.random.RandomState(bits)))
+
+
+def _pcg64_state(seed: int) -> Any:
+    """Hash a seed into a state of NumPy's default bit generator. Building one from the seed is ten times slower."""
+    bits = int.from_bytes(hashlib.blake2s(seed.to_bytes(8)).digest())
+    state = {"state": bits >> 128, "inc": bits & _LOW_128_BITS | 1}
+    return {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
+
+
+@functools.lru_cache(maxsize=4096)
+def stream_reader(generator: AnyGenerator) -> Callable[[], bytes]:
+    """Return a quick function whose result changes once a freshly seeded generator is drawn from."""
+    source = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
+    if type(source) in (np.random.PCG64, random.Random):
+        return native_fields(source).tobytes
+    return lambda: pickle.dumps(get_generator_state(generator))
+
+
+def holds_private_generator(function: Any) -> bool:
+    """Tell a generator's method, or a partial of one or with one. The global generators do not count."""
+    if type(function) is functools.partial:
+        arguments = (*function.args, *function.keywords.values())
+        takes_one = any(isinstance(each, AnyGenerator) for each in arguments)
+        return takes_one or holds_private_generator(function.func)
+    owner = owner_of(function)
+    return isinstance(owner, AnyGenerator) and owner not in GLOBAL_GENERATORS
+
+
+def find_generators(value: Any, skipped_ids: set[int]) -> Iterator[AnyGenerator]:
+    """Yield each generator in a value, its containers and its attributes, once."""
+    kind = type(value)
+    if id(value) in skipped_ids or is_immutable(kind) or is_stateless(kind):
+        return
+    skipped_ids.add(id(value))
+    if isinstance(value, AnyGenerator):
+        yield value
+        return
+    inside = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
+    for each in inside.values() if isinstance(inside, dict) else inside:
+        yield from find_generators(each, skipped_ids)
+
+
+def find_spaces(value: Any, skipped_ids: set[int]) -> Iterator[gym.Space[Any]]:
+    """Yield each space in a space or a container, at any depth, once."""
+    if id(value) in skipped_ids or not isinstance(value, gym.Space | list | tuple | dict):
+        return
+    if isinstance(value, gym.Space):
+        skipped_ids.add(id(value))
+        yield value
+        value = vars(value)
+    for each in value.values() if isinstance(value, dict) else value:
+        yield from find_spaces(each, skipped_ids)
+
+
+def find_drawing_spaces(value: Any, skipped_ids: set[int]) -> list[gym.Space[Any]]:
+    """List the spaces whose `sample` uses their own generator. A Dict or a Tuple leaves that to its parts."""
+    spaces = find_spaces(value, skipped_ids)
+    return [space for space in spaces if type(space) not in (gym.spaces.Dict, gym.spaces.Tuple)]
