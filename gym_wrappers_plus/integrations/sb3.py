@@ -1,7 +1,6 @@
 """Stable-Baselines3 on Gymnasium vector envs. Needs the `sb3` extra."""
 
 import math
-import operator
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,12 +18,12 @@ from gym_wrappers_plus.core.attributes import call_each, find_layer, has_attribu
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.checks import check_choice, check_int
 from gym_wrappers_plus.core.extras import import_extra
+from gym_wrappers_plus.core.foreign import batch_row
 from gym_wrappers_plus.core.score import ScoreReader, is_score_kept
 from gym_wrappers_plus.core.streams import check_seed
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer
 from gym_wrappers_plus.envs.lookup import find_spec
 from gym_wrappers_plus.envs.multicore import separate_envs
-from gym_wrappers_plus.experience.trees import map_leaves
 from gym_wrappers_plus.integrations.fastest_envs import fastest_envs
 from gym_wrappers_plus.integrations.split_infos import split_infos
 from gym_wrappers_plus.vector.env_group import EnvFunction
@@ -184,7 +183,7 @@ class VecEnvAdapter(VecEnv):
                 last_infos = split_infos(infos["final_info"], self.num_envs, ended, _DROPPED_INFOS)
                 reset_infos = [each[i] for i in ended.tolist()]
             else:
-                last_observations = [map_leaves(operator.itemgetter(i), observations) for i in ended]
+                last_observations = [batch_row(observations, i) for i in ended]
                 last_infos = [each[i] for i in ended]
                 observations, infos = self._layer.reset(options={"reset_mask": dones})
                 reset_infos = split_infos(infos, self.num_envs, ended, _DROPPED_INFOS)

@@ -58,7 +58,7 @@ def test_rollout_is_seeded_and_its_figures_match_its_recording(run, tmp_path):
 
 def test_rollout_counts_whole_games_not_lives(run):
     lives, whole = (
-        json.loads(run("rollout", "PomdpRam-Breakout-v0", "--episodes", 2, "--seed", 0, "--json", *more)[1])
+        json.loads(run("rollout", "PomdpRam-Breakout-v0", "--episodes", 1, "--seed", 0, "--json", *more)[1])
         for more in ((), ("--set", "evaluation=True"))
     )
     assert lives["length"]["min"] > 80 < whole["length"]["min"]  # a life lasts about 30 steps

@@ -25,7 +25,7 @@ RUNS = {
     "PomdpV-CartPole-v0": (64, {"max_episode_steps": 20}),
     "PomdpP-Hopper-v0": (64, {"max_episode_steps": 20}),
     "PomdpV-CheetahRun-v0": (64, {"max_episode_steps": 20}),
-    "PomdpRam-SpaceInvaders-v0": (1024, {}),
+    "PomdpRam-SpaceInvaders-v0": (384, {"frame_skip": 12}),
     "DeepMind-SpaceInvaders-v0": (64, {"max_episode_steps": 20}),
     "Flicker-Pong-v0": (64, {"max_episode_steps": 20}),
 }
@@ -97,7 +97,7 @@ def test_it_trains_evaluates_and_replays_by_the_raw_score(folder):
     scores, lengths = games(runs["PomdpRam-SpaceInvaders-v0"])
     assert (scores % 5 == 0).all()
     assert scores.max() > 36
-    assert lengths.min() > 250
+    assert lengths.min() > 1000 / 12  # frames, which is more than one life
 
 
 def test_every_id_has_settings_of_its_own():

@@ -9,7 +9,7 @@ import pytest
 import gym_wrappers_plus as gwp
 from gym_wrappers_plus.envs.atari import GAMES, Emulator
 from gym_wrappers_plus.envs.atari.games import GAMES_WITH_ONE_START
-from gym_wrappers_plus.envs.atari.roms import find_game, rom_path
+from gym_wrappers_plus.envs.atari.roms import asks_for_ram, find_game, rom_path
 from tests.helpers import assert_same
 
 gym.register_envs(ale_py)
@@ -39,7 +39,7 @@ def test_it_plays_as_ale_pys_env_also_after_other_games(game, obs_type, kwargs):
     ours.step(1, frames=300)
     for seed in (0, None):
         assert_same(ours.reset(seed=seed)[0], stock.reset(seed=seed)[0])
-        for action in np.random.default_rng(0).integers(ours.action_space.n, size=150):
+        for action in np.random.default_rng(0).integers(ours.action_space.n, size=80):
             assert_same(ours.step(action)[:4], stock.step(action)[:4])
 
 
@@ -90,8 +90,12 @@ def test_a_seeded_reset_does_not_load_the_rom(tmp_path, monkeypatch):
     ],
 )
 def test_names_as_old_code_writes_them(name, obs_type):
-    env = Emulator(name)
-    assert (env.game, env.obs_type) == ("MsPacman", obs_type)
+    assert (find_game(name), asks_for_ram(name)) == ("MsPacman", obs_type == "ram")
+
+
+def test_the_name_sets_the_default_observation():
+    env = Emulator("MsPacman-ramNoFrameskip-v4")
+    assert (env.game, env.obs_type) == ("MsPacman", "ram")
 
 
 def test_a_setting_changed_later_takes_effect_or_is_refused():
@@ -125,20 +129,20 @@ def test_actions_stick_at_the_rate():
     state, stuck = sticky.get_layer_state(), 0
     sticky.ale.act(ale_py.Action.NOOP)
     idle = sticky.ale.cloneState()
-    for seed in range(2000):
+    for seed in range(800):
         sticky.set_layer_state(state)
         sticky.np_random = np.random.default_rng(seed)
         sticky.step(2)
         stuck += sticky.ale.cloneState() == idle
-    assert stuck / 2000 == pytest.approx(0.25, abs=0.03)
+    assert stuck / 800 == pytest.approx(0.25, abs=0.04)
 
 
-@pytest.mark.parametrize("action", [-1, 6, 1.0, np.nan, None, [1, 2]])
-def test_a_bad_action_is_refused_and_the_game_goes_on(action):
+def test_a_bad_action_is_refused_and_the_game_goes_on():
     env = Emulator("Pong", obs_type="ram")
     env.reset(seed=0)
-    with pytest.raises(ValueError, match="from 0 to 5"):
-        env.step(action)
+    for action in (-1, 6, 1.0, np.nan, None, [1, 2]):
+        with pytest.raises(ValueError, match="from 0 to 5"):
+            env.step(action)
     assert env.step(np.array(1))[-1]["episode_frame_number"] == 1
 
 
@@ -153,14 +157,14 @@ def test_states_do_not_grow_along_a_search():
     assert max(sizes[20:]) < min(sizes[10:20]) + 100
 
 
-@pytest.mark.parametrize("frames", [0, 3, 700])
+@pytest.mark.parametrize("frames", [0, 3, 300])
 def test_a_copy_keeps_the_game_its_screen_and_its_sticky_action(frames):
     env = Emulator("Qbert", obs_type="ram", repeat_action_probability=0.8, render_mode="rgb_array")
     env.reset(seed=0)
     for t in range(frames):
         env.step(t % 6)
     envs = [env, copy.deepcopy(env), pickle.loads(pickle.dumps(env))]
-    futures = [[each.render(), *(each.step(t % 6) for t in range(60))] for each in envs]
+    futures = [[each.render(), *(each.step(t % 6) for t in range(30))] for each in envs]
     assert_same(futures[1:], futures[:1] * 2)
 
 

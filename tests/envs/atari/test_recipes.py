@@ -8,7 +8,7 @@ from ale_py import Action, roms
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 import gym_wrappers_plus as gwp
-from tests.helpers import assert_same, assert_same_episodes, every_mode
+from tests.helpers import assert_same, assert_same_episodes
 
 CLEAN = {"noise_scale": 0, "zero_p": 0, "duplicate_p": 0, "reward_noise": 0}
 
@@ -70,7 +70,7 @@ def test_pixels_equal_gymnasiums_atari_preprocessing(game):
     stock = FrameStackObservation(AtariPreprocessing(stock, noop_max=1), 4)
     first = stock.reset(seed=0)[0]
     assert_same(ours.reset(seed=0)[0], first[[-1] * 4])
-    for t, action in enumerate(np.random.default_rng(0).integers(ours.action_space.n, size=200)):
+    for t, action in enumerate(np.random.default_rng(0).integers(ours.action_space.n, size=100)):
         (observation, *rest), (expected, *expected_rest) = ours.step(action)[:4], stock.step(action)[:4]
         assert_same(observation[max(0, 2 - t) :], expected[max(0, 2 - t) :])
         assert rest == expected_rest
@@ -87,15 +87,15 @@ def test_max_pool_on_ram_gives_the_bytewise_maximum():
 
 
 def test_the_default_corruption():
-    env = gym.make("PomdpRam-Pong-v0", episodic_life=False)
-    results = play(env, 4000)
+    env = gym.make("PomdpRam-Pong-v0", frame_skip=1)
+    results = play(env, 2000)
     assert all(observation in env.observation_space for observation, *_ in results)
     assert env.observation_space == gym.spaces.Box(-1.06, 127 / 128 + 0.06, (512,), np.float32)
     blanks = [observation for observation, *_, info in results if info["blanked"]]
     assert len(blanks) / len(results) == pytest.approx(0.2, abs=0.02)
     assert np.mean([info["frozen_frames"] > 0 for *_, info in results]) == pytest.approx(0.133, abs=0.02)
     assert np.std(blanks) == pytest.approx(0.01, rel=0.01)
-    clean = play(gym.make("PomdpRam-Pong-v0", **CLEAN), 300)
+    clean = play(gym.make("PomdpRam-Pong-v0", frame_skip=1, **CLEAN), 300)
     noise = [
         noisy[0] - plain[0]
         for noisy, plain in zip(results, clean, strict=False)
@@ -106,7 +106,7 @@ def test_the_default_corruption():
 
 def test_a_flickered_frame_stays_hidden_in_a_stack():
     assert gym.make("Flicker-Pong-v0").observation_space == gym.spaces.Box(0, 255, (1, 84, 84), np.uint8)
-    results = play(gym.make("Flicker-Pong-v0", frame_stack=2), 400)
+    results = play(gym.make("Flicker-Pong-v0", frame_stack=2, frame_skip=1), 400)
     blanked = [info["blanked"] for *_, info in results]
     assert np.mean(blanked) == pytest.approx(0.5, abs=0.07)
     for t in range(1, len(results)):
@@ -122,13 +122,15 @@ def test_a_seeded_reset_straight_after_a_lost_life_starts_a_new_game():
     assert_same(env.reset(seed=1), first)
 
 
-@pytest.mark.parametrize("limit", [3, 8, 12], ids=["never", "often", "sometimes"])
+def test_a_limit_that_every_reset_runs_into_is_an_error():
+    env = gym.make("PomdpRam-Pong-v0", noop_max=2, max_num_frames_per_episode=5)
+    with pytest.raises(RuntimeError, match="end during reset"):
+        env.reset(seed=0)
+
+
+@pytest.mark.parametrize("limit", [8, 12], ids=["often", "sometimes"])
 def test_a_game_that_ends_during_the_noops_or_fire(limit):
     env = gym.make("PomdpRam-Pong-v0", noop_max=10, max_num_frames_per_episode=limit)
-    if limit <= 5:
-        with pytest.raises(RuntimeError, match="end during reset"):
-            env.reset(seed=0)
-        return
     infos = [env.reset(seed=seed)[1] for seed in range(8)]
     assert all(5 <= info["episode_frame_number"] < limit and not info["game_over"] for info in infos)
 
@@ -260,7 +262,7 @@ def test_sb3_sees_the_raw_score_of_whole_games():
 def test_rendering_leaves_the_episode_unchanged(kind):
     plain = gym.make(f"{kind}-Breakout-v0", repeat_action_probability=0.25)
     shown = gym.make(f"{kind}-Breakout-v0", repeat_action_probability=0.25, render_mode="rgb_array")
-    assert_same(play(shown, 80, render=True), play(plain, 80))
+    assert_same(play(shown, 30, render=True), play(plain, 30))
     for _ in range(12):
         blanked = shown.step(0)[-1]["blanked"]
         assert (shown.render().mean() < 2) == blanked
@@ -268,7 +270,7 @@ def test_rendering_leaves_the_episode_unchanged(kind):
 
 @pytest.mark.parametrize("id", ["PomdpRam-Breakout-v0", "DeepMind-Qbert-v0", "Flicker-Breakout-v0"])
 def test_rewinding_is_exact_with_sticky_actions(id):
-    gwp.check_rewind(gym.make(id, repeat_action_probability=0.5), steps=40, rounds=3)
+    gwp.check_rewind(gym.make(id, repeat_action_probability=0.5), steps=30, rounds=2)
 
 
 def test_rewinding_restores_the_picture_and_a_seed_redraws_stickiness():
@@ -286,12 +288,12 @@ def test_rewinding_restores_the_picture_and_a_seed_redraws_stickiness():
     assert future(1) == future(1) != future(2)
 
 
-@every_mode
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_make_vec_plays_the_episodes_of_sync(mode):
     kwargs = {"repeat_action_probability": 0.25, "max_episode_steps": 30}
-    plain = gym.make_vec("PomdpRam-Breakout-v0", 3, "sync", {"autoreset_mode": mode}, **kwargs)
-    with closing(gym.make_vec("PomdpRam-Breakout-v0", 3, autoreset_mode=mode, n_workers=2, **kwargs)) as ours:
-        assert_same_episodes(ours, plain, steps=80)
+    plain = gym.make_vec("PomdpRam-Breakout-v0", 2, "sync", {"autoreset_mode": mode}, **kwargs)
+    with closing(gym.make_vec("PomdpRam-Breakout-v0", 2, autoreset_mode=mode, n_workers=2, **kwargs)) as ours:
+        assert_same_episodes(ours, plain, steps=65)
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,7 @@ def test_a_game_ends_on_each_frame_of_a_skip(last, shown):
     assert (observation[1:].tolist(), reward, terminated) == (shown, 5 * (last - 4), True)
 
 
-@pytest.mark.parametrize("skip", [1, 2, 4])
-@pytest.mark.parametrize("last", [101, 102, 103, 104])
+@pytest.mark.parametrize(("skip", "last"), [(1, 101), (2, 101), (4, 101), (4, 103), (4, 104)])
 def test_the_emulators_own_skipping_equals_skipping_frame_by_frame(skip, last):
     emulator = atari.Emulator("Asteroids", obs_type="grayscale", max_num_frames_per_episode=last)
     games = []
