@@ -12,7 +12,7 @@ from gym_wrappers_plus.core.checks import check_bool, check_choice, check_int, c
 from gym_wrappers_plus.core.settings import Fixed, Setting
 from gym_wrappers_plus.core.streams import check_seed, new_stream, stream_seed
 from gym_wrappers_plus.envs.opponent import CallableOpponent, Policy, SharesOpponent
-from gym_wrappers_plus.rewind.generators import redraw
+from gym_wrappers_plus.rewind.values.generators import redraw
 
 NAME = "OpenSpiel"
 MAX_SIMULATIONS = 10**7
