@@ -1,5 +1,7 @@
 """A scriptable env, and the comparison of a vector env with another."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -37,8 +39,18 @@ class Scripted(gym.Env):
         return self.observe(), reward, over and not self.truncate, over and self.truncate, {}
 
     def observe(self):
-        self.observation_space.seed(int(self.np_random.integers(2**31)))
-        return self.observation_space.sample()
+        space, seed = self.observation_space, int(self.np_random.integers(2**31))
+        if type(space) is gym.spaces.Box and space.dtype.kind == "f":  # as below, in a tenth of the time
+            low, high = space.low.astype(float), space.high.astype(float)
+            if space.bounded_below.all() and space.bounded_above.all():
+                return np.asarray(low + (high - low) * _uniform_draws(seed, space.shape), space.dtype)
+        space.seed(seed)
+        return space.sample()
+
+
+@functools.lru_cache(4096)
+def _uniform_draws(seed, shape):
+    return np.random.default_rng(seed).random(shape)
 
 
 def sync(make_env, mode, num_envs=4):
@@ -55,7 +67,13 @@ def assert_same(ours, expected):
         for one, other in zip(ours, expected, strict=True):
             assert_same(one, other)
     else:
-        np.testing.assert_array_equal(ours, expected, strict=True)
+        a, b = np.asarray(ours), np.asarray(expected)
+        if (a.dtype, a.shape, a.tobytes()) != (
+            b.dtype,
+            b.shape,
+            b.tobytes(),
+        ):  # far quicker than NumPy's check
+            np.testing.assert_array_equal(ours, expected, strict=True)
 
 
 def assert_same_episodes(ours, expected, *, steps=60, seed=3):

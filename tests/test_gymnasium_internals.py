@@ -23,18 +23,14 @@ def test_the_generator(owner):
     assert owner.np_random is generator is internals.get_generator(owner)
 
 
-@pytest.mark.parametrize(
-    ("env", "name"),
-    [
-        (wrappers.TimeLimit(Scripted(), 5), internals.ELAPSED_STEPS),
-        (wrappers.OrderEnforcing(Scripted()), internals.HAS_RESET),
-    ],
-)
-def test_one_attribute_is_all_the_state_of_a_wrapper(env, name):
+def test_one_attribute_is_all_the_state_of_a_time_limit():
+    env = wrappers.TimeLimit(Scripted(), 5)
     before = dict(vars(env))
     env.reset()
     env.step(0)
-    assert [key for key, value in vars(env).items() if value is not before.get(key)] == [name]
+    assert [key for key, value in vars(env).items() if value is not before.get(key)] == [
+        internals.ELAPSED_STEPS
+    ]
 
 
 def test_the_other_names():

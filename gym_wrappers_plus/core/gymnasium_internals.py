@@ -16,15 +16,13 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.copies import copy_output
 
-GENERATOR = "_np_random"  # of an env or a space; None until it is seeded or first used
 ELAPSED_STEPS = "_elapsed_steps"  # all the state of `TimeLimit`
-HAS_RESET = "_has_reset"  # all the state of `OrderEnforcing`
 STATISTICS_KEY = "_stats_key"  # the info key that `RecordEpisodeStatistics` writes
 PREVIOUS_DONES = "_prev_dones"  # of the vector `NormalizeReward`
 WRAPPER_SPACES = ("_action_space", "_observation_space")  # None where a wrapper shows its env's
 BOOKKEEPING = ("_cached_spec", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs")
 
-get_generator: Callable[[Any], Any] = operator.attrgetter(GENERATOR)
+get_generator: Callable[[Any], Any] = operator.attrgetter("_np_random")
 """Return the generator of an env or a space, or None. The public `np_random` would make one."""
 
 

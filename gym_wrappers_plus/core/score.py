@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from gym_wrappers_plus.core.attributes import has_attribute
 from gym_wrappers_plus.core.autoreset import Infos, Mask, StepKinds, transition_infos
 from gym_wrappers_plus.core.layers import AnyEnv, layers
-from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
+from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, LayerState
 
 Scores = NDArray[np.float64]
 
@@ -62,7 +62,7 @@ class ScoreWriter:
 
 
 class VectorScoreWriter:
-    """`ScoreWriter` for a vector env. `totals` is all its state, and it writes into the infos that it is given."""
+    """`ScoreWriter` for a vector env. It writes into the infos that it is given."""
 
     def __init__(self, env: AnyVectorEnv) -> None:
         self.totals: Scores = np.zeros(env.num_envs)
@@ -89,6 +89,14 @@ class VectorScoreWriter:
         if self.reports:
             _write(infos, self.totals.copy(), game_over, self._everyone)
         return final
+
+    def get_state(self) -> LayerState:
+        """Return the writer's entry of its layer's state."""
+        return {"score": self.totals.copy()}
+
+    def set_state(self, state: LayerState) -> None:
+        """Restore what `get_state` returned."""
+        self.totals = state["score"].copy()
 
 
 def _write(infos: Infos, scores: Scores, game_over: Mask, present: Mask) -> None:

@@ -104,7 +104,7 @@ class VectorLayer(AttributeAccess, gym.vector.VectorWrapper[Any, Any, Any, Any, 
     def forget_observations(self) -> None:
         """Note that the envs below were restored, so that their latest observations no longer describe them."""
         if self._foreign is not None:
-            self._foreign.latest_observations = None
+            self._foreign.reset_guard.latest_observations = None
 
     def reseed_layer(self, seeds: NDArray[np.int64]) -> None:
         """Redraw this layer's random streams, if it has any, from one seed for each env."""

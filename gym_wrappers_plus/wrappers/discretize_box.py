@@ -1,5 +1,6 @@
 """Discrete actions on an even grid over a Box (rlkit's DiscretizeEnv)."""
 
+import itertools
 import math
 from typing import Any
 
@@ -18,11 +19,11 @@ from gym_wrappers_plus.core.vector_layer import AnyVectorEnv, VectorLayer, Vecto
 
 NAME = "DiscretizeBox"
 MAX_BINS = 2**22  # over all dimensions together
-TABLE_VALUES = 2**17  # in one lookup table, so that it stays in the cache
+TABLE_VALUES = 2**17  # for one group of dimensions, so that they stay in the cache
 
 
 class _Grid:
-    """The values of each dimension, end to end in one array."""
+    """The values that each dimension of a Box offers, and the discrete space that chooses among them."""
 
     def __init__(self, space: gym.Space[Any], bins: ArrayLike, multidiscrete: bool) -> None:
         self.box = box = check_space(NAME, "action", space, Box)
@@ -47,17 +48,6 @@ class _Grid:
         self._starts = self.bins.cumsum() - self.bins
         self.dtype, self.is_flat = box.dtype, len(box.shape) == 1
 
-    def tables(self) -> list[NDArray[Any]]:
-        """Split the dimensions into runs, the last first, and list every point of each run as a row."""
-        runs: list[list[NDArray[Any]]] = [[]]
-        for axis in self.axes[::-1]:
-            longer = [axis, *runs[-1]]
-            if runs[-1] and math.prod(map(len, longer)) * len(longer) > TABLE_VALUES:
-                runs.append([axis])
-            else:
-                runs[-1] = longer
-        return [np.stack(np.meshgrid(*run, indexing="ij"), axis=-1).reshape(-1, len(run)) for run in runs]
-
     def from_digits(self, actions: Any, batch: tuple[int, ...]) -> NDArray[Any]:
         """Check and look up MultiDiscrete actions."""
         digits = np.asarray(actions)
@@ -71,6 +61,42 @@ class _Grid:
             f"{NAME} needs integers in shape {(*batch, len(self.bins))}, from 0 to below {self.bins.tolist()}, "
             f"got {actions!r}"
         )
+
+
+class _PointTable:
+    """Looks up a batch of Discrete actions.
+
+    A table of all points could be huge, so the dimensions are split into groups of equal width. Each point of each
+    group is a row of one table, and an action stands for one row from each group.
+    """
+
+    def __init__(self, axes: list[NDArray[Any]]) -> None:
+        most_bins, widest = max(map(len, axes)), 1
+        while most_bins ** (widest + 1) * (widest + 1) <= TABLE_VALUES:
+            widest += 1
+        n_groups = math.ceil(len(axes) / widest)
+        width = math.ceil(len(axes) / n_groups)
+        self._n_fillers = n_groups * width - len(axes)  # dimensions in front, with one value each
+        axes = [axes[0][:1]] * self._n_fillers + axes
+        groups = [
+            np.stack(np.meshgrid(*axes[first : first + width], indexing="ij"), axis=-1).reshape(-1, width)
+            for first in range(0, len(axes), width)
+        ]
+        self._table, self._sizes = np.concatenate(groups), [len(group) for group in groups]
+        self._starts = [0, *itertools.accumulate(self._sizes)]
+
+    def look_up(self, actions: NDArray[np.int64]) -> NDArray[Any]:
+        """Return the points of checked actions, as (actions, dimensions)."""
+        if len(self._sizes) == 1:
+            return self._table.take(actions, axis=0)
+        rows = np.empty((len(actions), len(self._sizes)), np.intp)
+        for group in range(len(self._sizes) - 1, 0, -1):
+            rest = actions // self._sizes[group]  # quicker than `divmod`
+            rows[:, group] = actions - rest * self._sizes[group] + self._starts[group]
+            actions = rest
+        rows[:, 0] = actions
+        points = self._table.take(rows, axis=0).reshape(len(rows), -1)
+        return points[:, self._n_fillers :].copy() if self._n_fillers else points
 
 
 def _check_bins(bins: ArrayLike, box: Box) -> list[int]:
@@ -160,28 +186,14 @@ class VectorDiscretizeBox(VectorLayer):
         self.bins, self.multidiscrete = np.asarray(bins).tolist(), multidiscrete
         self.single_action_space = grid.space
         self.action_space = batch_space(grid.space, env.num_envs)
-        self._tables = [] if multidiscrete else grid.tables()
-        # A point as one field of bytes for each table, which NumPy fills far faster than a few columns.
-        self._record = np.dtype(
-            [(str(i), np.void, table[0].nbytes) for i, table in enumerate(self._tables)][::-1]
-        )
+        self._table = None if grid.multidiscrete else _PointTable(grid.axes)
 
     def actions(self, actions: Any) -> NDArray[Any]:
         """Return the points of the Box that `actions` stand for."""
         grid, n = self._grid, self.num_envs
-        if grid.multidiscrete:
+        if self._table is None:
             return grid.from_digits(actions, (n,))
-        indices = check_actions(NAME, actions, grid.count, n)
-        if len(self._tables) == 1:
-            points: NDArray[Any] = self._tables[0].take(indices, axis=0)
-        else:
-            records = np.empty(n, self._record)
-            for i, table in enumerate(self._tables):
-                rest = indices // len(table)  # quicker than `divmod`
-                rows = table.take(indices - rest * len(table), axis=0)
-                records[str(i)] = rows.view(self._record[str(i)]).ravel()
-                indices = rest
-            points = records.view(grid.dtype).reshape(n, -1)
+        points = self._table.look_up(check_actions(NAME, actions, grid.count, n))
         return points if grid.is_flat else points.reshape(n, *grid.box.shape)
 
     def step(self, actions: Any) -> VectorStep:

@@ -198,13 +198,14 @@ class VectorPomdpStack(_StackSettings, VectorCorruptionWrapper):
         return self._corrupt_step(stacks, final_stacks, infos), noisy, terminated, truncated, infos
 
     def get_layer_state(self) -> LayerState:
-        own = {"score": self._scores.totals.copy(), "pictures": self._pictures.copy()}
+        own = self._scores.get_state() | {"pictures": self._pictures.copy()}
         return super().get_layer_state() | self._history.get_state() | own
 
     def set_layer_state(self, state: LayerState) -> None:
         super().set_layer_state(state)
         self._history.set_state(state)
-        self._scores.totals, self._pictures = state["score"].copy(), state["pictures"].copy()
+        self._scores.set_state(state)
+        self._pictures = state["pictures"].copy()
 
     def _add_pictures(self, moved: Mask, started: Mask) -> None:
         if self._is_rendering:

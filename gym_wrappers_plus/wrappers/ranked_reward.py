@@ -234,11 +234,11 @@ class VectorRankedReward(Ranker, VectorLayer):
         self._check_rewindable()
         coin = np.empty((len(self._scores.totals), 2), np.int64)
         coin[:] = self._coin.state  # the envs share one coin, so each row holds all of it
-        return super().get_layer_state() | {"score": self._scores.totals.copy(), "stream": coin}
+        return super().get_layer_state() | self._scores.get_state() | {"stream": coin}
 
     def set_layer_state(self, state: LayerState) -> None:
         super().set_layer_state(state)
-        self._scores.totals = state["score"].copy()
+        self._scores.set_state(state)
         self._coin.state = tuple(state["stream"][0].tolist())
 
     def reseed_layer(self, seeds: NDArray[np.int64]) -> None:

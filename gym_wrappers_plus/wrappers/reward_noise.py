@@ -110,12 +110,12 @@ class VectorRewardNoise(VectorLayer):
         return observations, noisy, terminated, truncated, infos
 
     def get_layer_state(self) -> LayerState:
-        return super().get_layer_state() | self._seeds.get_state() | {"score": self._scores.totals.copy()}
+        return super().get_layer_state() | self._seeds.get_state() | self._scores.get_state()
 
     def set_layer_state(self, state: LayerState) -> None:
         super().set_layer_state(state)
         self._seeds.set_state(state)
-        self._scores.totals = state["score"].copy()
+        self._scores.set_state(state)
 
     def reseed_layer(self, seeds: Seeds) -> None:
         self._seeds.reseed(seeds)

@@ -93,8 +93,8 @@ class VectorTrackScore(VectorLayer):
         return observations, rewards, terminated, truncated, infos
 
     def get_layer_state(self) -> LayerState:
-        return super().get_layer_state() | {"score": self._scores.totals.copy()}
+        return super().get_layer_state() | self._scores.get_state()
 
     def set_layer_state(self, state: LayerState) -> None:
         super().set_layer_state(state)
-        self._scores.totals = state["score"].copy()
+        self._scores.set_state(state)

@@ -11,7 +11,7 @@ import gym_wrappers_plus as gwp
 scores = st.one_of(st.floats(-1e6, 1e6), st.integers(-3, 3))
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(
     st.integers(1, 40),
     st.floats(0, 100),

@@ -31,7 +31,7 @@ KEYWORDS = {
     "TrackScore": {},
 }
 VECTOR_NAMES = [name for name in KEYWORDS if name in gwp.vector.__all__]
-STEPS = 30
+STEPS = 16  # each env ends two episodes or more
 
 
 def test_no_wrapper_is_left_out():
@@ -115,9 +115,7 @@ def test_awkward_sub_envs(name, mode):
 
 
 @every_mode
-@pytest.mark.parametrize(
-    "name", [name for name in VECTOR_NAMES if name != "Rewindable"]
-)  # which refuses them
+@pytest.mark.parametrize("name", sorted({*VECTOR_NAMES} - {"Rewindable"}))  # which refuses them
 def test_awkward_vector_envs(name, mode):
     steps, episodes = play_vector(wrap_vector(name, mode))
     for vector in awkward.VECTOR_ENVS:

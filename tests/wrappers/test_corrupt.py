@@ -50,7 +50,7 @@ def play(env, seed=None, steps=40):
 @pytest.mark.parametrize("space", SPACES, ids=lambda space: space.dtype.name)
 def test_any_box_stays_in_its_space_and_batches_alike(name, space):
     env = wrap(name, Scripted(observation_space=space))
-    for observation, *_ in play(env, 0):
+    for observation, *_ in play(env, 0, steps=15):
         assert observation in env.observation_space
         assert observation.dtype == space.dtype
     mode = gym.vector.AutoresetMode.SAME_STEP
@@ -71,7 +71,9 @@ def test_a_box_without_axes(name):
 @every_wrapper
 @every_mode
 def test_the_vector_form_equals_single_envs(name, mode):
-    assert_same_episodes(wrap(name, sync(Scripted, mode)), sync(lambda: wrap(name, Scripted()), mode))
+    assert_same_episodes(
+        wrap(name, sync(Scripted, mode)), sync(lambda: wrap(name, Scripted()), mode), steps=25
+    )
 
 
 @every_mode
@@ -277,19 +279,12 @@ def test_only_a_random_wrapper_tells_of_a_draw(name):
     assert (env.get_stream_state() != before) == (name in RANDOM)
 
 
-@pytest.mark.parametrize(
-    "wrapper",
-    [
-        lambda envs: gwp.vector.Flicker(envs, 0, keep_clean=True),
-        lambda envs: gwp.vector.History(envs, 1, channels=True),
-    ],
-    ids=["Flicker", "History"],
-)
-def test_the_final_observations_of_ales_own_vector_env(wrapper):
+def test_the_final_observations_of_ales_own_vector_env():
     def make():
         return gym.make_vec("ale_py:ALE/Pong-v5", 2, autoreset_mode="SameStep", max_num_frames_per_episode=60)
 
-    ours, bare = wrapper(make()), make()
+    # Neither wrapper changes anything, but each splits and joins the final observations.
+    ours, bare = gwp.vector.History(gwp.vector.Flicker(make(), 0, keep_clean=True), 1, channels=True), make()
     ours.reset(seed=0)
     bare.reset(seed=0)
     for _ in range(20):

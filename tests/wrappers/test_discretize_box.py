@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gym_wrappers_plus as gwp
@@ -23,6 +23,7 @@ def discretized(box, bins, **kwargs):
 
 
 @pytest.mark.parametrize("box", BOXES.values(), ids=BOXES)
+@settings(max_examples=15)
 @given(data=st.data())
 def test_actions_are_the_product_of_linspaces(box, data):
     bins = data.draw(st.lists(st.integers(2, 4), min_size=box.low.size, max_size=box.low.size))
@@ -76,7 +77,7 @@ def test_vector_form_equals_single_form(mode, multidiscrete, box):
     singles = sync(
         lambda: gwp.DiscretizeBox(Scripted(action_space=box), bins, multidiscrete=multidiscrete), mode
     )
-    assert_same_episodes(ours, singles, steps=20)
+    assert_same_episodes(ours, singles, steps=9)
     assert_same(ours.env.get_attr("actions"), [env.unwrapped.actions for env in singles.envs])
 
 

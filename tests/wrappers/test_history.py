@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Box
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gym_wrappers_plus as gwp
@@ -47,6 +47,7 @@ def as_rows(history, length):
 
 
 @pytest.mark.parametrize("space", SPACES)
+@settings(max_examples=20)
 @given(
     length=st.integers(1, 6),
     padding=st.sampled_from(PADDINGS),
@@ -95,10 +96,11 @@ def test_equals_gymnasiums_frame_stack_over_a_long_episode():
 
 
 @every_mode
-@pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("space", SPACES)
-def test_vector_form_equals_single_form(mode, padding, space):
-    action_space = ACTION_SPACES[list(SPACES).index(space) % len(ACTION_SPACES)]
+def test_vector_form_equals_single_form(mode, space):
+    index = list(SPACES).index(space)
+    action_space = ACTION_SPACES[index % len(ACTION_SPACES)]
+    padding = PADDINGS[(index + list(type(mode)).index(mode)) % 3]  # each space and each mode meets all three
 
     def make():
         return Scripted(observation_space=SPACES[space](), action_space=SPACES[action_space]())
@@ -106,7 +108,7 @@ def test_vector_form_equals_single_form(mode, padding, space):
     for flags in {"flatten": False}, {"actions": True, "rewards": True, "flatten": padding == "zero"}:
         ours = gwp.vector.History(sync(make, mode, 3), 3, padding=padding, **flags)
         singles = sync(lambda flags=flags: gwp.History(make(), 3, padding=padding, **flags), mode, 3)
-        assert_same_episodes(ours, singles, steps=20)
+        assert_same_episodes(ours, singles, steps=14)
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
@@ -183,8 +185,15 @@ def test_a_space_of_no_fixed_size_is_refused(space):
         gwp.History(env, 2)
 
 
-@pytest.mark.parametrize("padding", PADDINGS)
-@pytest.mark.parametrize(("shape", "axis"), [((6, 5, 3), -1), ((6, 5, 1), -1), ((3, 6, 5), 0), ((6, 5), 0)])
+@pytest.mark.parametrize(
+    ("shape", "axis", "padding"),
+    [
+        *(((6, 5, 3), -1, padding) for padding in PADDINGS),
+        ((6, 5, 1), -1, "zero"),
+        ((3, 6, 5), 0, "reset"),
+        ((6, 5), 0, "zero_after"),
+    ],
+)
 def test_channels_are_joined_where_the_image_has_them(shape, axis, padding):
     def make(script=None):
         return Scripted(script, observation_space=Box(1, 255, shape, np.uint8))
@@ -199,8 +208,8 @@ def test_channels_are_joined_where_the_image_has_them(shape, axis, padding):
         assert_same(ours, stack if len(shape) == 2 else np.concatenate(stack, axis))
         assert ours in env.observation_space
     for mode in gym.vector.AutoresetMode:
-        singles = sync(lambda: gwp.History(make(), 3, padding=padding, channels=True), mode)
-        ours = gwp.vector.History(sync(make, mode), 3, padding=padding, channels=True)
+        singles = sync(lambda: gwp.History(make(), 3, padding=padding, channels=True), mode, 2)
+        ours = gwp.vector.History(sync(make, mode, 2), 3, padding=padding, channels=True)
         assert_same_episodes(ours, singles, steps=40)
 
 

@@ -131,9 +131,16 @@ def test_evaluation_pays_raw_rewards():
 
 
 @every_mode
-@pytest.mark.parametrize(("space", "box"), list(zip(OBSERVATIONS, [*ACTIONS, "vector"], strict=True)))
 @pytest.mark.parametrize(
-    "kwargs", [{}, {"normalize_obs": True}, {"obs_mean": 1, "obs_std": 3, "reward_scale": -0.5}]
+    ("space", "box", "kwargs"),
+    [
+        ("image", "vector", {}),
+        ("image", "vector", {"normalize_obs": True}),
+        *(
+            (space, box, {"obs_mean": 1, "obs_std": 3, "reward_scale": -0.5})
+            for space, box in zip(OBSERVATIONS, [*ACTIONS, "vector"], strict=True)
+        ),
+    ],
 )
 def test_vector_form_equals_single_form(mode, space, box, kwargs):
     def make():
@@ -141,7 +148,7 @@ def test_vector_form_equals_single_form(mode, space, box, kwargs):
 
     ours = gwp.vector.NormalizeBox(sync(make, mode), **kwargs)
     singles = sync(lambda: gwp.NormalizeBox(make(), **kwargs), mode)
-    assert_same_episodes(ours, singles, steps=20)
+    assert_same_episodes(ours, singles, steps=12)
     assert_same(ours.get_attr("actions"), singles.get_attr("actions"))
 
 

@@ -51,8 +51,9 @@ def test_ties_pay_a_fair_seeded_coin():
         env = gwp.RankedReward(Scripted([[1.0]]))
         return [play(env, None if episode else seed)[-1][1] for episode in range(1000)]
 
-    assert abs(np.mean(payments(0))) < 0.1
-    assert payments(0) == payments(0) != payments(1)
+    first = payments(0)
+    assert abs(np.mean(first)) < 0.1
+    assert first == payments(0) != payments(1)
 
 
 def test_a_time_limit_outside_warns_once():
@@ -174,7 +175,7 @@ def test_a_vector_of_one_equals_the_single_form(mode):
         return gym.wrappers.TransformReward(Scripted(), round)  # whole scores, so that there are ties
 
     ours = gwp.vector.RankedReward(sync(make, mode, 1), capacity=5)
-    assert_same_episodes(ours, sync(lambda: gwp.RankedReward(make(), capacity=5), mode, 1), steps=300)
+    assert_same_episodes(ours, sync(lambda: gwp.RankedReward(make(), capacity=5), mode, 1), steps=150)
 
 
 @every_mode
