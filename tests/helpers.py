@@ -5,6 +5,7 @@ import functools
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 every_mode = pytest.mark.parametrize("mode", list(AutoresetMode), ids=lambda mode: mode.name)
@@ -17,8 +18,10 @@ class Scripted(gym.Env):
     """
 
     def __init__(self, rewards=None, *, observation_space=None, action_space=None, truncate=False):
-        self.observation_space = observation_space or gym.spaces.Box(-1, 1, (3,), np.float32)
-        self.action_space = action_space or gym.spaces.Discrete(3)
+        self.observation_space = (
+            Box(-1, 1, (3,), np.float32) if observation_space is None else observation_space
+        )
+        self.action_space = Discrete(3) if action_space is None else action_space
         self.script, self.truncate = rewards, truncate
         self.episode, self.actions = -1, []
 
@@ -40,7 +43,7 @@ class Scripted(gym.Env):
 
     def observe(self):
         space, seed = self.observation_space, int(self.np_random.integers(2**31))
-        if type(space) is gym.spaces.Box and space.dtype.kind == "f":  # as below, in a tenth of the time
+        if type(space) is Box and space.dtype.kind == "f":  # as below, in a tenth of the time
             low, high = space.low.astype(float), space.high.astype(float)
             if space.bounded_below.all() and space.bounded_above.all():
                 return np.asarray(low + (high - low) * _uniform_draws(seed, space.shape), space.dtype)
