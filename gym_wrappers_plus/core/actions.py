@@ -8,6 +8,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)  # NumPy converts a type anew at each call
+
 
 def check_action(owner: str, action: Any, n: int) -> int:
     """Return `action` as a Python int in [0, n)."""
@@ -24,9 +26,9 @@ def check_actions(owner: str, actions: Any, n: int, num_envs: int) -> NDArray[np
     """Return `actions` as a contiguous int64 array of shape (num_envs,), each in [0, n)."""
     batch = np.asarray(actions)
     if batch.shape == (num_envs,) and batch.dtype.kind in "iu":
-        batch = np.ascontiguousarray(batch, np.int64)
-        unsigned = batch.view(np.uint64)  # a negative action turns huge, so one comparison does
-        if unsigned[unsigned.argmax()] < n:
+        batch = np.ascontiguousarray(batch, _INT64)
+        unsigned = batch.view(_UINT64)  # a negative action turns huge, so one comparison does
+        if unsigned.item(unsigned.argmax()) < n:  # quicker than `max`
             return batch
     raise ValueError(
         f"{owner} needs the actions to be integers from 0 to {n - 1} in shape ({num_envs},), got {actions!r}"

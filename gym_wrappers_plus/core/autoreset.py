@@ -8,7 +8,8 @@
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -18,12 +19,18 @@ Mask = NDArray[np.bool_]
 Infos = dict[str, Any]
 
 
-class StepKinds(NamedTuple):
+@dataclass(slots=True)
+class StepKinds:
     """What one vector step was for each env."""
 
-    stepped: Mask  # the step was a real transition
-    ended: Mask  # that transition ended an episode
+    ended: Mask  # the step ended an episode
     started: Mask  # the returned observation is the first of an episode
+    only_reset: Mask  # the step was an autoreset in place of a transition
+
+    @property
+    def stepped(self) -> Mask:
+        """The envs that made a transition."""
+        return ~self.only_reset
 
 
 class EpisodeTracker:
@@ -33,7 +40,6 @@ class EpisodeTracker:
         self._is_next_step = mode is AutoresetMode.NEXT_STEP  # an enum is slow to look up
         self._is_same_step = mode is AutoresetMode.SAME_STEP
         self._nobody = np.zeros(num_envs, np.bool_)
-        self._everyone = ~self._nobody
         self.awaiting_reset = self._nobody  # under NEXT_STEP; replaced, never written to
 
     def reset(self, started: Mask) -> None:
@@ -45,9 +51,9 @@ class EpisodeTracker:
         ended = np.logical_or(terminated, truncated)
         if self._is_next_step:
             started, self.awaiting_reset = self.awaiting_reset, ended
-            return StepKinds(~started, ended, started)
+            return StepKinds(ended, started, started)
         started = ended if self._is_same_step else self._nobody
-        return StepKinds(self._everyone, ended, started)
+        return StepKinds(ended, started, self._nobody)
 
 
 def parse_mode(owner: str, mode: AutoresetMode | str) -> AutoresetMode:

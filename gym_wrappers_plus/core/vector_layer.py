@@ -9,10 +9,7 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.attributes import AttributeAccess as AttributeAccess
-from gym_wrappers_plus.core.attributes import call_each as call_each
-from gym_wrappers_plus.core.attributes import find_layer as find_layer
-from gym_wrappers_plus.core.attributes import has_attribute as has_attribute
+from gym_wrappers_plus.core.attributes import AttributeAccess
 from gym_wrappers_plus.core.autoreset import EpisodeTracker, Infos, Mask, parse_mode, reset_mask
 from gym_wrappers_plus.core.foreign import ForeignReader
 from gym_wrappers_plus.core.streams import check_seed, env_seeds

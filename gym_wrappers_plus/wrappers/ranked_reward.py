@@ -102,7 +102,10 @@ class RankedReward(Ranker, SingleLayer, RecordConstructorArgs):
     def step(self, action: Any) -> Step:
         if self._phase == "ended":
             raise gym.error.ResetNeeded(f"{NAME} has no episode in progress: call reset() before step()")
-        observation, reward, terminated, truncated, info = self.step_env(action)
+        results = (
+            self.step_env(action) if self._copies else self.env.step(action)
+        )  # one call fewer for a quick game
+        observation, reward, terminated, truncated, info = results
         if not (terminated or truncated):
             self._phase = "playing"
             return observation, 0.0, False, False, self._score.step(info, reward, False)
