@@ -6,39 +6,14 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
-from gymnasium.vector.utils import batch_space
 
 import gym_wrappers_plus as gwp
+from benchmarks.bench_control import Idle, IdleVector
 from benchmarks.timing import Row, race
 
 RNG = np.random.default_rng(0)
 FLOATS, SCREEN = gym.spaces.Box(-1, 1, (17,), seed=0), gym.spaces.Box(0, 255, (84, 84), np.uint8, seed=0)
 N_ENVS = 1024
-
-
-class Still(gym.Env):
-    def __init__(self, space: gym.spaces.Box) -> None:
-        self.observation_space, self.action_space = space, gym.spaces.Discrete(1)
-        self.observation = space.sample()
-
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
-        return self.observation, {}
-
-    def step(self, action: int) -> tuple:
-        return self.observation, 1.0, False, False, {}
-
-
-class VectorStill(gym.vector.VectorEnv):
-    def __init__(self, space: gym.spaces.Box) -> None:
-        self.num_envs, self.metadata = N_ENVS, {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}
-        self.single_observation_space, self.observation_space = space, batch_space(space, N_ENVS)
-        self.results = self.observation_space.sample(), np.ones(N_ENVS), *np.zeros((2, N_ENVS), bool)
-
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
-        return self.results[0], {}
-
-    def step(self, actions: int) -> tuple:
-        return *self.results, {}
 
 
 def noise(x: np.ndarray, std: float) -> np.ndarray:
@@ -66,11 +41,11 @@ def compare(work: str, ours: gym.Env, peer: gym.Env) -> Row:
 
 def observation_rows(name: str, transform: Callable, space: gym.spaces.Box, **kwargs: float) -> Iterator[Row]:
     what = "17 floats" if space is FLOATS else "84x84 bytes"
-    ours = getattr(gwp, name)(Still(space), **kwargs)
-    yield compare(f"{name} on {what}", ours, wrappers.TransformObservation(Still(space), transform, space))
+    ours = getattr(gwp, name)(Idle(space), **kwargs)
+    yield compare(f"{name} on {what}", ours, wrappers.TransformObservation(Idle(space), transform, space))
     if space is FLOATS:
-        ours = getattr(gwp.vector, name)(VectorStill(space), **kwargs)
-        peer = wrappers.vector.TransformObservation(VectorStill(space), transform)
+        ours = getattr(gwp.vector, name)(IdleVector(space, N_ENVS), **kwargs)
+        peer = wrappers.vector.TransformObservation(IdleVector(space, N_ENVS), transform)
         yield compare(f"vector.{name}, {N_ENVS} envs of {what}", ours, peer)
 
 
@@ -79,7 +54,7 @@ def rows() -> Iterator[Row]:
         yield from observation_rows("ObservationNoise", partial(noise, std=std), space, std=std)
         yield from observation_rows("SensorDropout", dropout, space)
     yield from observation_rows("Flicker", lambda x: x * (RNG.random((*x.shape[:-1], 1)) >= 0.5), FLOATS)
-    stock = wrappers.TransformObservation(wrappers.FrameStackObservation(Still(FLOATS), 4), pomdp, None)
-    yield compare("PomdpStack on 17 floats", gwp.PomdpStack(Still(FLOATS)), stock)
-    stock = wrappers.TransformReward(Still(FLOATS), lambda reward: reward + RNG.normal(0, 0.1))
-    yield compare("RewardNoise", gwp.RewardNoise(Still(FLOATS), 0.1), stock)
+    stock = wrappers.TransformObservation(wrappers.FrameStackObservation(Idle(FLOATS), 4), pomdp, None)
+    yield compare("PomdpStack on 17 floats", gwp.PomdpStack(Idle(FLOATS)), stock)
+    stock = wrappers.TransformReward(Idle(FLOATS), lambda reward: reward + RNG.normal(0, 0.1))
+    yield compare("RewardNoise", gwp.RewardNoise(Idle(FLOATS), 0.1), stock)

@@ -1,1 +1,1 @@
-"""What wrappers share: argument checks, random streams, autoreset handling and a layer's state."""
+"""What several parts of the package share: checks, settings, random streams, autoreset, scores, masks and compiling."""

@@ -47,7 +47,7 @@ def get_learned(env: AnyEnv) -> dict[str, Any]:
         {'RankedReward': {'scores': [9.0, 12.0]}}
     """
     each = _get_from_sub_envs(env)
-    learned = {name: _get(layer) for name, layer in _learners(env).items()}
+    learned = {name: _layer_checkpoint(layer) for name, layer in _learners(env).items()}
     return learned | ({"envs": each} if any(each) else {})
 
 
@@ -81,12 +81,13 @@ def set_learned(env: AnyEnv, data: dict[str, Any]) -> None:
 
 def _set_all(env: AnyEnv, data: dict[str, Any]) -> None:
     for name, layer in _learners(env).items():
-        _set(layer, data[name])
+        _load_layer(layer, data[name])
     if "envs" in data:
         _set_in_sub_envs(env, data["envs"])
 
 
 def _outline(data: dict[str, Any]) -> dict[str, Any] | list[str]:
+    """Return only the names of the layers in `data`."""
     names = sorted(data.keys() - {"envs"})
     return {"layers": names, "envs": [sorted(each) for each in data["envs"]]} if "envs" in data else names
 
@@ -114,7 +115,7 @@ def _running_statistics(layer: object) -> dict[str, Any]:
     }
 
 
-def _get(layer: Any) -> Any:
+def _layer_checkpoint(layer: Any) -> Any:
     if isinstance(layer, Learner):
         return layer.to_checkpoint()
     return {
@@ -123,7 +124,7 @@ def _get(layer: Any) -> Any:
     }
 
 
-def _set(layer: Any, data: Any) -> None:
+def _load_layer(layer: Any, data: Any) -> None:
     if isinstance(layer, Learner):
         layer.load_checkpoint(data)
         return
@@ -157,6 +158,7 @@ def _get_from_sub_envs(env: AnyEnv) -> list[dict[str, Any]]:
 
 
 def _get_from_workers(base: Any) -> list[dict[str, Any]]:
+    """Ask each worker for `Learner.learned`. That misses running statistics outside its outermost `Learner`."""
     each = list(base.get_attr("learned")) if all(base.call("has_wrapper_attr", "learned")) else []
     reached = {name for data in each for layer in data.values() for name in layer}
     for name in {"obs_rms", "return_rms"} - reached:

@@ -16,8 +16,8 @@ Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, Infos]
 class SingleLayer(gym.Wrapper[Any, Any, Any, Any]):
     """A wrapper that returns no array which the env below will write to again.
 
-    A subclass reaches that env through `reset_env` and `step_env`. One that builds a new observation may call
-    `env.step` instead, and copy only the info if `_copies` says so.
+    A subclass reaches that env through `reset_env` and `step_env`. One that builds a new observation anyway may call
+    `env.step` instead, and must then copy the info if `_copies` is true.
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:

@@ -1,1 +1,1 @@
-"""The maths under the corruption wrappers and `History`: parts of an observation, noise and stacks of frames."""
+"""What the observation wrappers are built from: parts of an observation, noise, rescaling and stacks of frames."""

@@ -96,8 +96,8 @@ class Standardizer:
         self.mean, self.std = self._for_each_value("obs_mean", mean), self._for_each_value("obs_std", std)
         if (self.std < 0).any():
             raise ValueError(f"{NAME} needs obs_std to be at least 0, got {std!r}")
-        epsilon = np.finfo(space.dtype if np.issubdtype(space.dtype, np.floating) else np.float64).eps
-        varies = self.std > np.maximum(epsilon * np.abs(self.mean), np.finfo(np.float64).tiny)
+        precision: Any = space.dtype if np.issubdtype(space.dtype, np.floating) else np.float64
+        varies = self.std > np.maximum(np.finfo(precision).eps * np.abs(self.mean), np.finfo(np.float64).tiny)
         gain = 1 / np.where(varies, self.std, 1.0)  # a constant is only centred
         self._coefficients = _repeated(self.mean, gain)
 

@@ -50,8 +50,8 @@ def vector_random_returns(inner: AnyVectorEnv, episodes: int, seed: int, mask_ke
     env = VectorLayer(inner)  # it reads any vector env
     reader = MaskReader(env, mask_key)
     n, space = env.num_envs, seeded_copy(env.single_action_space, seed)
-    owed = (episodes + np.arange(n)[::-1]) // n
-    totals, returns, steps = np.zeros(n), [], 0
+    owed = (episodes + np.arange(n)[::-1]) // n  # how many episodes each env has yet to finish
+    totals, returns, steps_since_an_end = np.zeros(n), [], 0
     observations, infos = env.reset(seed=seed % SEED_RANGE)
     masks = reader.read(observations, infos)
     while owed.any():
@@ -67,14 +67,17 @@ def vector_random_returns(inner: AnyVectorEnv, episodes: int, seed: int, mask_ke
             fresh = reader.read(*env.reset(options={"reset_mask": ended}))
             if masks is not None and fresh is not None:
                 masks = np.where(ended[:, None], fresh, masks)
-        steps = 0 if counted.any() else steps + 1
-        if steps == MAX_EPISODE_STEPS:
+        steps_since_an_end = 0 if counted.any() else steps_since_an_end + 1
+        if steps_since_an_end == MAX_EPISODE_STEPS:
             raise RuntimeError(ENDLESS)
     return returns
 
 
 def _sample_each(space: gym.Space[Any], masks: FlatMask | None, n: int) -> Any:
-    if masks is not None and isinstance(space, gym.spaces.Discrete):  # the loop's draws, for a million games
+    """Draw a legal action for each of `n` envs."""
+    if masks is not None and isinstance(
+        space, gym.spaces.Discrete
+    ):  # the draws of the loop below, all at once
         legal_so_far = masks.cumsum(axis=1, dtype=np.int32)
         picks = space.np_random.integers(np.maximum(legal_so_far[:, -1], 1))
         return space.start + (legal_so_far > picks[:, None]).argmax(axis=1)

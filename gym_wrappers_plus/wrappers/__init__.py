@@ -1,1 +1,1 @@
-"""One idea a file: its maths, its wrapper and its vector wrapper."""
+"""One idea a file: its wrapper and its vector wrapper. Longer maths is in `observations/` and `ranking/`."""

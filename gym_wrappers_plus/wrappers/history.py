@@ -33,7 +33,8 @@ from gym_wrappers_plus.observations.observation_parts import Batches, Keys, Obse
 from gym_wrappers_plus.observations.stacked_goals import compute_reward_from_stacks
 from gym_wrappers_plus.observations.step_frames import ActionEncoder, JoinedFrames, SeparateFrames
 
-_IMAGE_AXES = (2, 3)  # grey, or with an axis of channels
+NAME = "History"
+_GREY_AXES, _COLOUR_AXES = 2, 3  # of an image
 
 
 class _HistorySettings:
@@ -50,32 +51,34 @@ class _HistorySettings:
         return compute_reward_from_stacks(self, self._newest_frame_is_last)
 
     def _build(self, batch: Shape, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
-        parts = ObservationParts("History", observation_space, self.keys)
+        """Make the history that the settings describe, for one env (`batch` is ()) or for N envs (N,)."""
+        parts = ObservationParts(NAME, observation_space, self.keys)
+        box_axes = [len(part.space.shape) for part in parts.chosen if isinstance(part.space, Box)]
         if self.channels and self.flatten:
-            raise ValueError("History needs only one of channels=True and flatten=True, got both")
-        boxes = [part.space for part in parts.chosen if isinstance(part.space, Box)]
-        if self.channels and not any(len(box.shape) in _IMAGE_AXES for box in boxes):
+            raise ValueError(f"{NAME} needs only one of channels=True and flatten=True, got both")
+        if self.channels and not {_GREY_AXES, _COLOUR_AXES}.intersection(box_axes):
             raise TypeError(
-                "History with channels=True needs an image, which is a Box with 2 or 3 axes, "
+                f"{NAME} with channels=True needs an image, which is a Box with 2 or 3 axes, "
                 f"got {', '.join(map(str, parts.chosen))}"
             )
-        has_joined_channels = self.channels and any(len(box.shape) == 3 for box in boxes)
-        self._newest_frame_is_last = self.padding != "zero_after" and not has_joined_channels
-        self._encoder = ActionEncoder("History", action_space) if self.actions else None
-
-        if parts.is_whole and boxes and not (self.actions or self.rewards):
-            joins = False  # there is nothing to join
-        elif self.flatten:
-            joins = self.keys is None
-        else:
-            joins = parts.is_whole and all(len(box.shape) <= 1 for box in boxes)
+        joins_channels = self.channels and _COLOUR_AXES in box_axes
+        self._newest_frame_is_last = self.padding != "zero_after" and not joins_channels
+        self._encoder = ActionEncoder(NAME, action_space) if self.actions else None
         frames = (
-            JoinedFrames("History", observation_space, self._encoder, self.rewards, self.padding != "reset")
-            if joins
-            else SeparateFrames("History", parts, self._encoder, self.rewards)
+            JoinedFrames(NAME, observation_space, self._encoder, self.rewards, self.padding != "reset")
+            if self._joins_a_step(parts, box_axes)
+            else SeparateFrames(NAME, parts, self._encoder, self.rewards)
         )
         lay_out = flat_layout if self.flatten else channel_layout if self.channels else time_layout
-        self._history = ObservationHistory("History", batch, frames, self.length, self.padding, lay_out)
+        self._history = ObservationHistory(NAME, batch, frames, self.length, self.padding, lay_out)
+
+    def _joins_a_step(self, parts: ObservationParts, box_axes: list[int]) -> bool:
+        """Tell whether a step's observation, action and reward become one vector."""
+        if parts.is_whole and box_axes and not (self.actions or self.rewards):
+            return False  # a lone Box has nothing to be joined to
+        if self.flatten:
+            return self.keys is None
+        return parts.is_whole and all(axes <= 1 for axes in box_axes)
 
 
 class History(_HistorySettings, SingleLayer, RecordConstructorArgs):
