@@ -46,11 +46,11 @@ def locked(method: _Method) -> _Method:
     """
 
     @functools.wraps(method)
-    def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        lock = self._lock
+    def run(*args: Any, **kwargs: Any) -> Any:
+        lock = args[0]._lock  # naming `self` would have each call build the arguments anew
         try:
             lock.acquire()
-            return method(self, *args, **kwargs)
+            return method(*args, **kwargs)
         finally:
             try:  # noqa: SIM105 (`suppress` is Python code, which Ctrl-C could stop before the release)
                 lock.release()

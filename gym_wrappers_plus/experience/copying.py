@@ -28,9 +28,9 @@ def take_windows(column: NDArray[Any], rows: Ints, width: int) -> NDArray[Any]:
     """Return `column[rows[..., :width]]`, where the rows along the last axis are mostly consecutive."""
     if rows.size < _FEW_ROWS or not column.size:
         return column.take(rows[..., :width], 0)
-    out = np.empty((*rows.shape[:-1], width, *column.shape[1:]), column.dtype)
-    source, target = np.frombuffer(column, _BYTE), np.frombuffer(out, _BYTE)
-    _copy_windows(source, column.strides[0], rows.ravel(), rows.shape[-1], width, target)
+    out = np.empty(rows.shape[:-1] + (width,) + column.shape[1:], column.dtype)  # noqa: RUF005 (quicker)
+    windows = rows if rows.ndim == 2 else rows.reshape(-1, rows.shape[-1])
+    _copy_windows(np.frombuffer(column, _BYTE), column.strides[0], windows, width, np.frombuffer(out, _BYTE))
     return out
 
 
@@ -73,22 +73,22 @@ def prefetch(array: NDArray[Any], first: int, count: int) -> None:
 
 
 @lean_kernel
-def _copy_windows(column: Bytes, row_bytes: int, rows: Ints, stride: int, width: int, out: Bytes) -> None:
-    """Copy the first `width` of every `stride` rows. A negative row counts from the end."""
+def _copy_windows(column: Bytes, row_bytes: int, rows: Ints, width: int, out: Bytes) -> None:
+    """Copy the first `width` rows of each window. A negative row counts from the end."""
     start, end = np.int64(column.ctypes.data), np.int64(column.ctypes.data) + len(column)
     target = np.int64(out.ctypes.data)
-    for at in range(0, len(rows), stride):
-        if at + LOOK_AHEAD * stride < len(rows):
-            prefetch(column, rows[at + LOOK_AHEAD * stride] * row_bytes, width * row_bytes)
-        first = rows[at]
+    for i in range(len(rows)):
+        if i + LOOK_AHEAD < len(rows):
+            prefetch(column, rows[i + LOOK_AHEAD, 0] * row_bytes, width * row_bytes)
+        first = rows[i, 0]
         strays = np.int64(first < 0 < first + width)  # nonzero unless the window lies in one piece
         for k in range(width):
-            strays |= rows[np.uint64(at + k)] - first - k
+            strays |= rows[i, k] - first - k
         if not strays:
             copy_bytes(target, (end if first < 0 else start) + first * row_bytes, width * row_bytes)
         else:
             for k in range(width):
-                row = rows[at + k]
+                row = rows[i, k]
                 copy_bytes(target + k * row_bytes, (end if row < 0 else start) + row * row_bytes, row_bytes)
         target += width * row_bytes
 

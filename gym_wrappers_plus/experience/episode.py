@@ -14,7 +14,7 @@ from gym_wrappers_plus.experience.dtypes import as_numbers, exact_dtype
 from gym_wrappers_plus.experience.players import PAYOFFS, check_two_sides, turn_changes
 from gym_wrappers_plus.experience.schema import Schema, build, check_shape
 from gym_wrappers_plus.experience.trees import Columns, flatten, label, map_leaves, same
-from gym_wrappers_plus.targets.steps import Floats
+from gym_wrappers_plus.targets.scans import Floats
 
 MAX_RESULT_ROWS = 2**28  # in a table of returns or a stack of observations
 

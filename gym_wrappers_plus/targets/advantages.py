@@ -1,13 +1,11 @@
 """Generalised advantage estimation (Schulman et al. 2016) and lambda-returns."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_wrappers_plus.core.checks import check_float, check_int
-from gym_wrappers_plus.targets.scans import trace_errors, window_sums
-from gym_wrappers_plus.targets.steps import Floats, Steps, are_laid_out, check_steps
+from gym_wrappers_plus.targets.rollout import Rollout, check_rollout
+from gym_wrappers_plus.targets.scans import Floats, window_sums
 
 
 def gae(
@@ -42,20 +40,8 @@ def gae(
         >>> gwp.targets.gae([1, 1], [2, 4], [4, 0], [0, 1], [0, 0], discount=0.5, lam=0.5)
         array([ 0.25, -3.  ])
     """
-    if (
-        horizon is None
-        and type(discount) is float
-        and are_laid_out(rewards, values, next_values, terminated, truncated)
-    ):
-        arrays: Any = rewards, values, next_values, terminated, truncated
-        discount, lam = check_float("gae", "discount", discount, -1, 1), check_float("gae", "lam", lam, 0, 1)
-        out: Floats = np.empty_like(rewards)
-        trace_errors(*arrays, discount, None, lam, out)
-        return out
-    steps = check_steps(
-        "gae", terminated, truncated, discount, rewards=rewards, values=values, next_values=next_values
-    )
-    return steps.result(_advantages("gae", steps, lam, horizon))
+    rollout = check_rollout("gae", rewards, values, next_values, terminated, truncated, discount)
+    return rollout.result(_advantages("gae", rollout, lam, horizon))
 
 
 def lambda_returns(
@@ -88,37 +74,15 @@ def lambda_returns(
         >>> gwp.targets.lambda_returns([1, 1], [2, 4], [4, 0], [0, 1], [0, 0], discount=0.5, lam=1)
         array([1.5, 1. ])
     """
-    steps = check_steps(
-        "lambda_returns",
-        terminated,
-        truncated,
-        discount,
-        rewards=rewards,
-        values=values,
-        next_values=next_values,
-    )
-    targets = _advantages("lambda_returns", steps, lam, horizon)
-    _, known, _ = steps.numbers
-    targets += known
-    return steps.result(targets)
+    rollout = check_rollout("lambda_returns", rewards, values, next_values, terminated, truncated, discount)
+    targets = _advantages("lambda_returns", rollout, lam, horizon)
+    targets += rollout.values
+    return rollout.result(targets)
 
 
-def _advantages(owner: str, steps: Steps, lam: float, horizon: int | None) -> Floats:
+def _advantages(owner: str, rollout: Rollout, lam: float, horizon: int | None) -> Floats:
     lam = check_float(owner, "lam", lam, 0, 1)
-    rewards, values, next_values = steps.numbers
-    if horizon is None or check_int(owner, "horizon", horizon, 1) >= len(rewards):
-        out = np.empty(rewards.shape, rewards.dtype)
-        trace_errors(
-            rewards,
-            values,
-            next_values,
-            steps.terminated,
-            steps.truncated,
-            steps.discount,
-            steps.discounts,
-            lam,
-            out,
-        )
-        return out
-    errors = rewards + steps.bootstraps(next_values) - values
-    return window_sums(errors, steps.carries() * lam, np.zeros(errors.shape), int(horizon))
+    if horizon is None or check_int(owner, "horizon", horizon, 1) >= len(rollout.rewards):
+        return rollout.trace(lam)
+    errors = rollout.rewards + rollout.bootstraps() - rollout.values
+    return window_sums(errors, rollout.carries() * lam, np.zeros(errors.shape), int(horizon))

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_wrappers_plus.core.checks import check_int
-from gym_wrappers_plus.targets.scans import trace_errors, window_sums
-from gym_wrappers_plus.targets.steps import Floats, check_steps
+from gym_wrappers_plus.targets.rollout import check_rollout, no_values
+from gym_wrappers_plus.targets.scans import Floats, window_sums
 
 
 def discounted_returns(
@@ -26,13 +26,9 @@ def discounted_returns(
         >>> gwp.targets.discounted_returns([1, 2, 4, 8], [0, 0, 0, 1], [0, 0, 0, 0], discount=0.5)
         array([4., 6., 8., 8.])
     """
-    steps = check_steps("discounted_returns", terminated, truncated, discount, rewards=rewards)
-    (paid,) = steps.numbers
-    zeros, out = np.zeros(paid.shape, paid.dtype), np.empty_like(paid)
-    trace_errors(
-        paid, zeros, zeros, steps.terminated, steps.truncated, steps.discount, steps.discounts, 1.0, out
-    )
-    return steps.result(out)
+    zeros = no_values(rewards)
+    rollout = check_rollout("discounted_returns", rewards, zeros, zeros, terminated, truncated, discount)
+    return rollout.result(rollout.trace(1.0))
 
 
 def n_step_returns(
@@ -61,9 +57,8 @@ def n_step_returns(
         >>> gwp.targets.n_step_returns([1, 2, 4, 8], [200, 300, 400, 0], [0, 0, 0, 1], [0, 0, 0, 0], discount=0.5, n=2)
         array([ 77., 104.,   8.,   8.])
     """
-    steps = check_steps(
-        "n_step_returns", terminated, truncated, discount, rewards=rewards, next_values=next_values
-    )
-    paid, following = steps.numbers
-    n = min(check_int("n_step_returns", "n", n, 1), len(paid) + 1)
-    return steps.result(window_sums(paid.astype(np.float64), steps.carries(), steps.bootstraps(following), n))
+    zeros = no_values(rewards)
+    rollout = check_rollout("n_step_returns", rewards, zeros, next_values, terminated, truncated, discount)
+    n = min(check_int("n_step_returns", "n", n, 1), len(rollout.rewards) + 1)
+    terms = rollout.rewards.astype(np.float64)
+    return rollout.result(window_sums(terms, rollout.carries(), rollout.bootstraps(), n))

@@ -3,11 +3,15 @@
 A cut selects and never multiplies by 0, which would let a NaN through.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import kernel, lean_kernel
-from gym_wrappers_plus.targets.steps import Flags, Floats
+
+Floats = NDArray[np.floating[Any]]
 
 _WIDE = 8  # envs from which vector instructions repay a call for each step
 
@@ -23,14 +27,18 @@ def trace_errors(
     rewards: Floats,
     values: Floats,
     next_values: Floats,
-    terminated: Flags,
-    truncated: Flags,
+    terminated: Mask,
+    truncated: Mask,
     discount: float,
     discounts: NDArray[np.float64] | None,
     lam: float,
     out: Floats,
 ) -> None:
-    """Fill `out` with the sum of all later TD errors, each weighed by the discounts and `lam` on the way."""
+    """Fill `out` with the sum of all later TD errors, each weighed by the discounts and `lam` on the way.
+
+    `discounts`, if given, stands in place of `discount`. The loop is written three times because each form is
+    quickest for its number of envs.
+    """
     n_steps, n_envs = rewards.shape
     if n_envs == 1:  # its total can stay in a register
         total = 0.0
@@ -59,8 +67,8 @@ def _trace_row(
     rewards: Floats,
     values: Floats,
     next_values: Floats,
-    terminated: Flags,
-    truncated: Flags,
+    terminated: Mask,
+    truncated: Mask,
     discount: float,
     discounts: NDArray[np.float64] | None,
     lam: float,

@@ -31,8 +31,8 @@ from gym_wrappers_plus.experience.capture.infos import InfoPicker
 from gym_wrappers_plus.experience.capture.outbox import Outbox
 from gym_wrappers_plus.experience.capture.single import SingleBuilder
 from gym_wrappers_plus.experience.capture.vector import VectorBuilder
-from gym_wrappers_plus.experience.file.codec import EnvInfo, WriterInfo
 from gym_wrappers_plus.experience.file.database import full_path
+from gym_wrappers_plus.experience.file.metadata import EnvInfo, WriterInfo
 from gym_wrappers_plus.experience.file.writer import Writer
 from gym_wrappers_plus.experience.memory import EpisodeMemory
 from gym_wrappers_plus.experience.players import known_payoffs

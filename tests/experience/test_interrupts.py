@@ -19,7 +19,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import gym_wrappers_plus as gwp
-from gym_wrappers_plus.experience.file import journal
+from gym_wrappers_plus.experience.file.connection import WriterConnection
 from tests.experience import cases
 from tests.helpers import assert_same
 
@@ -36,7 +36,7 @@ SEED = 0
 @pytest.fixture(autouse=True)
 def own_mutex(monkeypatch):
     """A tracer, unlike a signal, can raise between the end of a `with` block and its release of a lock."""
-    monkeypatch.setattr(journal.Journal, "_lock", threading.RLock())
+    monkeypatch.setattr(WriterConnection, "_lock", threading.RLock())
 
 
 @pytest.fixture
@@ -267,7 +267,7 @@ def test_real_signals_at_random_moments(mode, tmp_path):
 
     def use_both_locks():
         session.env.memory.sample(1)
-        journal.Journal(tmp_path / "b.db").create()
+        WriterConnection(tmp_path / "b.db").create()
 
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:

@@ -1,3 +1,4 @@
+import pickle
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -129,6 +130,8 @@ def test_dtype_and_shape_follow_the_input_which_stays_unchanged():
     double = targets.gae(*numbers.astype(float), no, no, discount=0.5, lam=1)
     assert (single.dtype, double.dtype, single.shape) == (np.float32, np.float64, (6, 4))
     assert_allclose(single, double, atol=1e-6)
+    unpickled = pickle.loads(pickle.dumps(numbers))  # its dtype is not NumPy's own object
+    assert_array_equal(targets.gae(*unpickled, no, no, discount=0.5, lam=1), single, strict=True)
     assert targets.n_step_returns([], [], [], [], discount=1, n=3).shape == (0,)
 
 

@@ -30,7 +30,7 @@ from gym_wrappers_plus.experience.capture.infos import InfoPicker
 from gym_wrappers_plus.experience.capture.outbox import Outbox
 from gym_wrappers_plus.experience.capture.progress import IDLE, LOST, new_progress, start_next_blocks
 from gym_wrappers_plus.experience.dtypes import Ints, as_numbers
-from gym_wrappers_plus.experience.file import journal
+from gym_wrappers_plus.experience.file.connection import is_writing
 from gym_wrappers_plus.experience.players import PAYOFFS
 
 ActionCopies: TypeAlias = tuple[tuple[Buffer, NDArray[Any]], ...]  # each with the buffer that it is for
@@ -95,6 +95,7 @@ class BlockBuilder(abc.ABC):
             "For the value at a truncation, pass final_value="
         )
 
+    @locked
     def _put_extras(self, rows: int | Ints, values: dict[str, Any], batch: tuple[int, ...] = ()) -> None:
         arrays = {name: self._read_extra(name, value, batch) for name, value in values.items()}
         for name, array in arrays.items():
@@ -225,7 +226,7 @@ class BlockBuilder(abc.ABC):
     def __del__(self) -> None:
         if sys.is_finalizing() or not hasattr(self, "_pid"):
             return
-        if journal.is_writing():  # the garbage collector has struck inside a transaction
+        if is_writing():  # the garbage collector has struck inside a transaction
             atexit.register(self.save_and_close_file)
         else:
             self.save_and_close_file()

@@ -83,13 +83,15 @@ class SingleBuilder(BlockBuilder):
         self._is_ready, self._env_is_ahead = False, True
         return waiting
 
-    @locked
     def add_step(self, action: ActionCopies, result: Step) -> None:
-        """Record what `before_step` and the env's `step` returned."""
+        """Record what `before_step` and the env's `step` returned.
+
+        An ordinary step needs no lock. A `close` in another thread takes only the steps that have been counted.
+        """
         observation, reward, terminated, truncated, info = result
-        buffers, row, has_ended = self._buffers, self._row[0], terminated or truncated
+        buffers, row = self._buffers, self._row[0]
         if self._ending[0] != OPEN:
-            self._resume(observation, has_ended, info)
+            self._resume(observation, terminated or truncated, info)
             return
         if row + 1 == buffers.rows_per_env:
             buffers.grow()
@@ -100,19 +102,24 @@ class SingleBuilder(BlockBuilder):
             reward = np.asarray(reward, float).item()
         buffers.rewards.data[row] = reward
         self._returns += reward
-        if has_ended:
-            self._progress["score"] = self._scores.at_episode_end(info, terminated, self._returns)
-            at_once(
-                (setitem, self._row, 0, row + 1), (setitem, self._ending, 0, ending_of(terminated, truncated))
-            )
+        sync_due = self._outbox.sync_due
+        if terminated or truncated or row + 1 >= buffers.block_size or (sync_due and monotonic() >= sync_due):
+            self._count_and_deliver(terminated, truncated, info)
         else:
             self._row[0] = row + 1
-        self._env_is_ahead, sync_due = False, self._outbox.sync_due
-        if has_ended or row + 1 >= buffers.block_size or (sync_due and monotonic() >= sync_due):
-            self._hand_over(buffers.block_size)
-            self._deliver()
-        self._is_ready = True
+            self._env_is_ahead, self._is_ready = False, True
 
+    @locked
+    def _count_and_deliver(self, terminated: bool, truncated: bool, info: Infos) -> None:
+        if self._ending[0] == OPEN:  # unless another thread has just closed the recorder
+            if ending := ending_of(terminated, truncated):
+                self._progress["score"] = self._scores.at_episode_end(info, terminated, self._returns)
+            at_once((setitem, self._row, 0, self._row[0] + 1), (setitem, self._ending, 0, ending or OPEN))
+        self._env_is_ahead = False
+        self._hand_over(self._buffers.block_size)
+        self._deliver()
+
+    @locked
     def _resume(self, observation: Any, has_ended: bool, info: Infos) -> None:
         """Record the rest of an episode that was cut at an unrecorded step, as an episode with a `start`."""
         self._put_observation(0, observation, info)
@@ -133,9 +140,10 @@ class SingleBuilder(BlockBuilder):
             self._put_extras(row, picked)
 
     def _hand_over(self, block_size: int) -> None:
-        steps, ending = self._row[0], self._ending[0]
-        if ending not in (IDLE, LOST) and (ending != OPEN or steps >= block_size):
+        ending = self._ending[0]
+        if ending not in (IDLE, LOST) and (ending != OPEN or self._row[0] >= block_size):
             summaries = np.frombuffer(
                 bytearray(self._progress.tobytes()), SUMMARY
             )  # `copy` goes field by field
+            steps = summaries["steps"].item()
             self._queue(self._envs, summaries, lambda data: data[: steps + 1].copy(), steps)

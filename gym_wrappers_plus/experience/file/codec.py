@@ -1,26 +1,25 @@
-"""What the rows of a recording hold: headers, layouts, compressed columns and the env, each under a CRC-32."""
+"""Blocks as the rows of a recording hold them: a header, a layout and compressed columns, each under a CRC-32."""
 
-import dataclasses
+import itertools
 import json
 import math
 import struct
+import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import zstandard
-from gymnasium import Space
-from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
-from gym_wrappers_plus.experience.blocks import REWARDS
-from gym_wrappers_plus.experience.file import spaces
-from gym_wrappers_plus.experience.players import known_payoffs
+from gym_wrappers_plus.experience.blocks import REWARDS, Blocks
+from gym_wrappers_plus.experience.copying import pack_runs
 from gym_wrappers_plus.experience.schema import Schema
 from gym_wrappers_plus.experience.trees import Columns, Name
 
 MAX_BLOCK_BYTES = 900_000_000  # unpacked; SQLite holds a gigabyte in a row
 
+_SMALL_BLOCK_BYTES = 2**14
 _HEADER = struct.Struct("<9q2d")
 _DTYPES = {np.dtype(code).newbyteorder(order).str for code in "?bBhHiIqQefdg" for order in ("<", ">")}
 
@@ -43,53 +42,15 @@ class Header(NamedTuple):
     def checksum(self) -> int:
         """Return the CRC-32 of the fields."""
         *integers, reward, score = self
-        return zlib.crc32(_HEADER.pack(*integers, *stored_floats([reward, score])))
+        return zlib.crc32(_HEADER.pack(*integers, *_stored_floats([reward, score])))
 
 
-def header_checksums(*columns: Iterable[Any]) -> Iterator[int]:
-    """Yield the checksums of many headers, given field by field, with the floats as `stored_floats` gives them."""
-    return map(zlib.crc32, map(_HEADER.pack, *columns))
-
-
-def stored_floats(values: Iterable[float | None]) -> list[float]:
+def _stored_floats(values: Iterable[float | None]) -> list[float]:
     """Return floats with one NaN, which stands for NULL, and one zero, since SQLite keeps the sign of neither."""
     return [math.nan if each is None or each != each else each + 0.0 for each in values]
 
 
 HEADERS = np.dtype([(name, float if name in ("reward", "score") else np.int64) for name in Header._fields])
-
-
-class EnvInfo(NamedTuple):
-    """What every writer of a file must agree on."""
-
-    id: str | None
-    observation_space: Space[Any]
-    action_space: Space[Any]
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> "EnvInfo":
-        """Read what `to_json` wrote."""
-        data = json.loads(text)
-        return cls(
-            data["id"],
-            spaces.space_from_data(data["observation_space"]),
-            spaces.space_from_data(data["action_space"]),
-        )
-
-    def to_json(self) -> str:
-        """Write the ID and the spaces."""
-        observations, actions = (
-            spaces.space_to_data(self.observation_space),
-            spaces.space_to_data(self.action_space),
-        )
-        return json.dumps({"id": self.id, "observation_space": observations, "action_space": actions})
-
-    def schema(self) -> Schema:
-        """Describe the observations and the actions."""
-        return Schema.of_spaces("Recorder", self.observation_space, self.action_space)
-
-    def __str__(self) -> str:
-        return f"{self.id or 'an env with no ID'} ({self.observation_space}, {self.action_space})"
 
 
 class Layout:
@@ -109,11 +70,6 @@ class Layout:
             raise ValueError("its columns do not fit the spaces")
         self._row_bytes = sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in self._columns)
 
-    @staticmethod
-    def text_of(columns: Columns) -> str:
-        """Write the layout of some columns."""
-        return json.dumps([[name, rows.dtype.str, rows.shape[1:]] for name, rows in columns.items()])
-
     def unpack(self, data: bytes, n_rows: int, decompressor: zstandard.ZstdDecompressor) -> Columns:
         """Return read-only columns. Nothing is unpacked past the size that the header states."""
         size, frame_size = n_rows * self._row_bytes, zstandard.frame_content_size(data)
@@ -131,42 +87,65 @@ def data_checksum(layout: bytes, data: bytes) -> int:
     return zlib.crc32(data, zlib.crc32(layout))
 
 
-class WriterInfo(NamedTuple):
-    """What the writers of one file may differ in."""
+class EncodedBlocks(NamedTuple):
+    """Blocks that are compressed, and wait for their place in a recording."""
 
-    spec: dict[str, Any] | None  # of the env under the recorder
-    payoffs: str | None
+    summaries: list[tuple[Any, ...]]  # each as in `SUMMARY`
+    rewards: list[float]  # the sum of each
+    layout: bytes
+    data: list[bytearray]  # SQLite's module takes a bytearray faster than bytes
+    data_checksums: list[int]
 
-    @classmethod
-    def of(cls, spec: EnvSpec | None, payoffs: str | None) -> "WriterInfo":
-        """Describe an env. What JSON cannot hold becomes the name of its type."""
-        return cls(_plain(spec), payoffs)
+    def header_values(self, first_id: int, writer: int, layout_id: int) -> list[Any]:
+        """Return the rows of the table `blocks` end to end: each `Header`, and then its checksum."""
+        episodes, starts, steps, endings, _, scores = zip(*self.summaries, strict=True)
+        count = len(self.data)
+        columns: list[Any] = [
+            range(first_id, first_id + count),
+            [writer] * count,
+            episodes,
+            starts,
+            steps,
+            endings,
+        ]
+        columns += [time.time_ns()] * count, [layout_id] * count, self.data_checksums
+        columns += _stored_floats(self.rewards), _stored_floats(scores)
+        checksums = map(zlib.crc32, map(_HEADER.pack, *columns))
+        return list(itertools.chain.from_iterable(zip(*columns, checksums, strict=True)))
 
-    @classmethod
-    def from_json(cls, text: str | bytes) -> "WriterInfo":
-        """Read what `to_json` wrote."""
-        spec = dict(json.loads(text) or {})
-        payoffs = known_payoffs(spec.pop("payoffs", None))
-        return cls(spec or None, payoffs)
 
-    def to_json(self) -> str:
-        """Write the spec, with the payoffs as one more entry."""
-        return json.dumps((self.spec or {}) | {"payoffs": self.payoffs} if self.payoffs else self.spec)
+class Encoder:
+    """Compresses blocks for one writer."""
 
+    def __init__(self) -> None:
+        # Entropy coding costs a small block more time than everything else, and saves it few bytes.
+        quick = zstandard.ZstdCompressionParameters.from_level(-4, hash_log=9, min_match=7)
+        self._compress_small = zstandard.ZstdCompressor(compression_params=quick).compress
+        self._compress_large = zstandard.ZstdCompressor(level=1).compress
+        self._layouts: dict[tuple[Any, ...], bytes] = {}  # by the names, dtypes and shapes of the columns
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, EnvSpec | WrapperSpec):
-        return {
-            field.name: _plain(getattr(value, field.name))
-            for field in dataclasses.fields(value)
-            if field.init
-        }
-    if isinstance(value, dict):
-        return {str(key): _plain(each) for key, each in value.items()}
-    if isinstance(value, np.ndarray):
-        return _plain(value.tolist())
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    return value if isinstance(value, str | int | float | None) else type(value).__name__
+    def encode(self, blocks: Blocks) -> EncodedBlocks:
+        """Compress each block by itself, or refuse one that is too large."""
+        columns: list[Any] = list(blocks.columns.values())
+        raws: list[Any]
+        if len(blocks.summaries) == 1:
+            raws, rewards = [b"".join(columns)], [float(np.add.reduce(blocks.columns[REWARDS]))]
+        else:
+            edges = blocks.edges()
+            raws, rewards = (
+                pack_runs(columns, edges),
+                np.add.reduceat(blocks.columns[REWARDS], edges[:-1]).tolist(),
+            )
+        if (largest := max(map(len, raws))) > MAX_BLOCK_BYTES:
+            raise ValueError(f"a block takes at most {MAX_BLOCK_BYTES:,} bytes, got {largest:,}")
+        small, large, layout = self._compress_small, self._compress_large, self._layout_of(blocks.columns)
+        data = [bytearray(small(raw) if len(raw) < _SMALL_BLOCK_BYTES else large(raw)) for raw in raws]
+        checksums = list(map(zlib.crc32, data, itertools.repeat(zlib.crc32(layout))))  # as `data_checksum`
+        return EncodedBlocks(blocks.summaries.tolist(), rewards, layout, data, checksums)
+
+    def _layout_of(self, columns: Columns) -> bytes:
+        kinds = tuple([(name, rows.dtype, rows.shape[1:]) for name, rows in columns.items()])
+        if (layout := self._layouts.get(kinds)) is None:
+            listed = [[name, dtype.str, shape] for name, dtype, shape in kinds]
+            layout = self._layouts[kinds] = json.dumps(listed).encode()
+        return layout

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.experience.blocks import SUMMARY, Blocks, concatenate
 from gym_wrappers_plus.experience.file import database
-from gym_wrappers_plus.experience.file.codec import Header, WriterInfo
+from gym_wrappers_plus.experience.file.codec import Header
+from gym_wrappers_plus.experience.file.metadata import WriterInfo
 from gym_wrappers_plus.experience.file.reader import DamagedBlockError, Reader
 from gym_wrappers_plus.experience.players import PAYOFFS
 from gym_wrappers_plus.experience.storage import Storage
@@ -35,11 +36,8 @@ class Follower:
             return 0
         before = storage.next_key
         with database.reading(path) as connection:
-            if not database.is_recording(connection, path):
+            if (reader := Reader.open(connection, path, partial)) is None:
                 return 0
-            if not partial:
-                database.check_wal(connection, path)
-            reader = Reader(connection, path)
             token, gone = reader.token, reader.gone_writers(connection)
             headers = reader.headers(connection, self.last_taken.get(token, 0))
             if len(headers):

@@ -14,15 +14,9 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.experience.blocks import OPEN
 from gym_wrappers_plus.experience.file import locks
-from gym_wrappers_plus.experience.file.codec import (
-    HEADERS,
-    EnvInfo,
-    Header,
-    Layout,
-    WriterInfo,
-    data_checksum,
-)
-from gym_wrappers_plus.experience.file.database import RecordingError, damaged
+from gym_wrappers_plus.experience.file.codec import HEADERS, Header, Layout, data_checksum
+from gym_wrappers_plus.experience.file.database import RecordingError, check_wal, damaged, is_recording
+from gym_wrappers_plus.experience.file.metadata import EnvInfo, WriterInfo
 from gym_wrappers_plus.experience.trees import Columns
 
 # What parsing raises on rows that are not as the format says.
@@ -55,6 +49,15 @@ class Reader:
             raise damaged(path, "the description of its env cannot be read") from error
         self.schema = self.env.schema()
         self._layouts: dict[bytes, Layout] = {}
+
+    @classmethod
+    def open(cls, connection: sqlite3.Connection, path: Path, partial: bool = False) -> "Reader | None":
+        """Return None for an empty database. Refuse another program's, and unless `partial` one that lost its -wal."""
+        if not is_recording(connection, path):
+            return None
+        if not partial:
+            check_wal(connection, path)
+        return cls(connection, path)
 
     def writers(self, connection: sqlite3.Connection, headers: NDArray[Any]) -> dict[int, WriterInfo]:
         """Describe each writer, by its id. Those of `headers` must be among them."""
@@ -104,9 +107,8 @@ class Reader:
 
     def _sound_headers(self, connection: sqlite3.Connection, after: int) -> Iterator[Header]:
         (last,) = connection.execute("SELECT coalesce(max(id), 0) FROM data").fetchone()
-        for *fields, checksum in connection.execute(
-            "SELECT * FROM blocks WHERE id > ? ORDER BY id", (after,)
-        ):
+        rows = connection.execute("SELECT * FROM blocks WHERE id > ? ORDER BY id", (after,))
+        for *fields, checksum in rows:
             after += 1
             try:
                 header = Header._make(fields)

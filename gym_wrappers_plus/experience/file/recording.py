@@ -23,9 +23,17 @@ from gym_wrappers_plus.experience.lazy_episodes import LazyEpisodes
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 _BYTES_AT_ONCE, _EPISODES_AT_ONCE, _FILES_AT_ONCE = 2**24, 256, 32  # the most that is read ahead
-_ENTRY = np.dtype(
-    [(name, np.int64) for name in ("file", "first", "stop", "time", "steps", "ending")]
-    + [("reward", float), ("score", float)]
+_EPISODE = np.dtype(
+    [
+        ("file", np.int64),
+        ("first", np.int64),  # its blocks, as a range of its file's headers
+        ("stop", np.int64),
+        ("time", np.int64),  # at which it ended
+        ("steps", np.int64),
+        ("ending", np.int64),
+        ("reward", np.float64),
+        ("score", np.float64),
+    ]
 )
 
 
@@ -53,7 +61,7 @@ class Recording(LazyEpisodes):
 
     def __init__(self, paths: Sequence[Path], partial: bool) -> None:
         self.paths, self._partial = list(paths), partial
-        self._files = [_File(path, partial) for path in paths]
+        self._files = [_FileIndex(path, partial) for path in paths]
         self.specs = [writer.spec for file in self._files for writer in file.writers.values()]
         self.n_active_writers = sum(file.n_active_writers for file in self._files)
         first = self._files[0].reader.env
@@ -146,16 +154,14 @@ class Recording(LazyEpisodes):
         return results
 
 
-class _File:
+class _FileIndex:
     """The index of one file: its headers, episode by episode, and an entry for each episode that has ended."""
 
     def __init__(self, path: Path, partial: bool) -> None:
         with database.reading(path) as connection:
-            if not database.is_recording(connection, path):
+            if (reader := Reader.open(connection, path, partial)) is None:
                 raise RecordingError(f"{path} is empty: nothing has been recorded in it")
-            if not partial:
-                database.check_wal(connection, path)
-            self.reader = Reader(connection, path)
+            self.reader = reader
             gone = self.reader.gone_writers(connection)
             headers = self.reader.headers(connection)
             self.writers = self.reader.writers(connection, headers)
@@ -163,11 +169,9 @@ class _File:
         headers["time"] = np.maximum.accumulate(headers["time"])  # the clock may have been set back
         self._headers = headers = headers[np.lexsort((headers["episode"], headers["writer"]))]
         is_first = (np.diff(headers["episode"], prepend=-1) | np.diff(headers["writer"], prepend=-1)) != 0
-        entries = np.zeros(np.count_nonzero(is_first), _ENTRY)
-        entries["first"], entries["stop"] = (
-            np.flatnonzero(is_first),
-            np.flatnonzero(np.roll(is_first, -1)) + 1,
-        )
+        entries = np.zeros(np.count_nonzero(is_first), _EPISODE)
+        entries["first"] = np.flatnonzero(is_first)
+        entries["stop"] = np.flatnonzero(np.roll(is_first, -1)) + 1
         lasts = headers[entries["stop"] - 1]
         for name in "steps", "reward":
             entries[name] = np.add.reduceat(headers[name], entries["first"])
@@ -180,6 +184,7 @@ class _File:
     def read(
         self, connection: sqlite3.Connection, first: int, stop: int, decompressor: zstandard.ZstdDecompressor
     ) -> Episode:
+        """Read the episode whose blocks are a range of the headers."""
         blocks = list(map(Header._make, self._headers[first:stop].tolist()))
         rows = [block.steps for block in blocks]
         rows[-1] += 1

@@ -1,7 +1,6 @@
 """Appending blocks to a recording."""
 
 import functools
-import itertools
 import secrets
 import sqlite3
 import time
@@ -10,30 +9,20 @@ from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import zstandard
-
-from gym_wrappers_plus.experience.atomic import Call, notify_after_fork
-from gym_wrappers_plus.experience.blocks import REWARDS, Blocks
-from gym_wrappers_plus.experience.copying import pack_runs
+from gym_wrappers_plus.experience.atomic import Call, notify_after_fork, setting
+from gym_wrappers_plus.experience.blocks import Blocks
 from gym_wrappers_plus.experience.file import database, locks
-from gym_wrappers_plus.experience.file.codec import (
-    MAX_BLOCK_BYTES,
-    EnvInfo,
-    Header,
-    Layout,
-    WriterInfo,
-    header_checksums,
-    stored_floats,
-)
+from gym_wrappers_plus.experience.file.codec import EncodedBlocks, Encoder, Header
+from gym_wrappers_plus.experience.file.connection import WriterConnection
 from gym_wrappers_plus.experience.file.database import RecordingError
-from gym_wrappers_plus.experience.file.journal import SYNC_SECONDS, Journal
+from gym_wrappers_plus.experience.file.metadata import EnvInfo, WriterInfo
 from gym_wrappers_plus.experience.file.reader import Reader
+
+SYNC_SECONDS = 1.0  # the longest that a commit waits to be synced while recording goes on
 
 _WAL_BYTES = 2**24  # about the most that one writer adds to the -wal before it merges it
 _COMMIT_BYTES = 3 * 4096  # the pages that any commit adds
 _ROWS_AT_ONCE = 32  # in one INSERT, which SQLite takes faster than single rows
-_SMALL_BLOCK_BYTES = 2**14
 
 
 class LateScore(NamedTuple):
@@ -61,18 +50,13 @@ class Writer:
         self._path, self._env, self._info = path, env, info
         self.queue: list[Blocks | LateScore] = []  # what is still to be committed
         self.sync_due: float | None = None  # by `time.monotonic`
-        self._journal = Journal(path)
+        self._database = WriterConnection(path)
         self._id: int | None = None  # in the table `writers`
         self._life_lock: FileIO | sqlite3.Connection | None = None
         self._latest = _Commit(0, 0, 0)
         self._unmerged_bytes = 0
         self._layout_ids: dict[bytes, int] = {}
-        self._kinds: list[Any] = []  # the names, dtypes and shapes of the latest columns
-        self._layout = b""  # their text
-        # Entropy coding costs a small block more time than everything else, and saves it few bytes.
-        quick = zstandard.ZstdCompressionParameters.from_level(-4, hash_log=9, min_match=7)
-        self._compress_small = zstandard.ZstdCompressor(compression_params=quick).compress
-        self._compress_large = zstandard.ZstdCompressor(level=1).compress
+        self._encoder = Encoder()
         notify_after_fork(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -87,9 +71,9 @@ class Writer:
 
     def enrol(self) -> None:
         """Become one of the recording's writers, or refuse the file."""
-        self._journal.create()
+        self._database.create()
         try:
-            self._journal.commit(self._add_writer)
+            self._database.commit(self._add_writer)
             self._sync()  # so that the main file alone shows that it is not whole
         except BaseException:
             self._leave()
@@ -102,16 +86,14 @@ class Writer:
         while self.queue:
             self.sync_due = self.sync_due or time.monotonic() + SYNC_SECONDS
             if isinstance(item := self.queue[0], LateScore):
-                self._journal.commit(lambda connection: self._set_score(connection, item))
+                self._database.commit(lambda connection: self._set_score(connection, item))
             else:
                 self._commit_blocks(item)
         if self._unmerged_bytes > _WAL_BYTES:
             self._sync()
         elif self.sync_due and time.monotonic() >= self.sync_due:
-            age = self._journal.seconds_since_sync()
-            if (
-                0 <= age < SYNC_SECONDS
-            ):  # another writer has synced, which covers all that was committed by then
+            age = self._database.seconds_since_sync()
+            if 0 <= age < SYNC_SECONDS:  # another writer has synced all that was committed by then
                 self.sync_due = time.monotonic() + SYNC_SECONDS - age
             else:
                 self._sync()
@@ -120,12 +102,12 @@ class Writer:
         """Commit the queue, and mark this writer as done. If that fails, it can be tried again."""
         self.flush()
         if self._id is not None:
-            self._journal.commit(self._mark_closed)
+            self._database.commit(self._mark_closed)
             self._sync()
         self._leave()
 
     def _sync(self) -> None:
-        self._journal.sync()
+        self._database.sync()
         self.sync_due, self._unmerged_bytes = None, 0
 
     def _leave(self) -> None:
@@ -134,13 +116,12 @@ class Writer:
         if self._id is not None:
             locks.life_file(self._path, self._id).unlink(missing_ok=True)
         self._id, self._life_lock, self.sync_due = None, None, None
-        self._journal.close()
+        self._database.close()
 
     def _add_writer(self, connection: sqlite3.Connection) -> list[Call]:
         env_text, info_text = self._env.to_json(), self._info.to_json()
-        if database.is_recording(connection, self._path):
-            database.check_wal(connection, self._path)
-            if (held := Reader(connection, self._path).env) != EnvInfo.from_json(env_text):
+        if reader := Reader.open(connection, self._path):
+            if (held := reader.env) != EnvInfo.from_json(env_text):
                 raise RecordingError(f"{self._path} is a recording of {held}, so it cannot take {self._env}")
         else:
             for statement in database.CREATION:
@@ -152,7 +133,7 @@ class Writer:
         row = info_text, zlib.crc32(info_text.encode())
         writer = connection.execute("INSERT INTO writers VALUES (NULL, ?, ?, 0)", row).lastrowid or 0
         self._life_lock, self._layout_ids = locks.show_alive(self._path, writer), {}
-        return [(vars(self).update, {"_id": writer, "_latest": _Commit(0, 0, self._journal.n_connections)})]
+        return [setting(self, _id=writer, _latest=_Commit(0, 0, self._database.n_connections))]
 
     def _mark_closed(self, connection: sqlite3.Connection) -> list[Call]:
         """Mark this writer as closed, and any that were killed too, since what they committed is all here."""
@@ -167,7 +148,7 @@ class Writer:
     def _check_nothing_lost(self, connection: sqlite3.Connection) -> None:
         """After connecting anew, make sure that the file still has this writer and its latest block."""
         latest = self._latest
-        if latest.connection_number == self._journal.n_connections:
+        if latest.connection_number == self._database.n_connections:
             return
         is_listed = connection.execute("UPDATE writers SET closed = 0 WHERE id = ?", (self._id,)).rowcount
         query = "SELECT 1 FROM blocks WHERE id = ? AND data_checksum = ?"
@@ -179,52 +160,26 @@ class Writer:
         self._unmerged_bytes += _WAL_BYTES  # the main file may need its mark again
 
     def _commit_blocks(self, blocks: Blocks) -> None:
-        layout, data = self._layout_of(blocks), self._compress(blocks)
-        self._journal.commit(lambda connection: self._insert(connection, blocks, layout, data))
-
-    def _layout_of(self, blocks: Blocks) -> bytes:
-        kinds = [(name, rows.dtype, rows.shape[1:]) for name, rows in blocks.columns.items()]
-        if kinds != self._kinds:
-            vars(self).update(_kinds=kinds, _layout=Layout.text_of(blocks.columns).encode())
-        return self._layout
-
-    def _compress(self, blocks: Blocks) -> list[bytearray]:
-        """Return the data of each block. SQLite's module takes a bytearray faster than bytes."""
-        columns: list[Any] = list(blocks.columns.values())
-        is_single = len(blocks.summaries) == 1
-        raws: list[Any] = [b"".join(columns)] if is_single else pack_runs(columns, blocks.edges())
-        largest = max(map(len, raws))
-        if largest > MAX_BLOCK_BYTES:
+        try:
+            encoded = self._encoder.encode(blocks)
+        except ValueError:  # no later try would succeed
             self.queue.pop(0)
-            raise ValueError(f"a block takes at most {MAX_BLOCK_BYTES:,} bytes, got {largest:,}")
-        small, large = self._compress_small, self._compress_large
-        return [bytearray(small(raw) if len(raw) < _SMALL_BLOCK_BYTES else large(raw)) for raw in raws]
+            raise
+        self._database.commit(lambda connection: self._insert(connection, encoded))
 
-    def _insert(
-        self, connection: sqlite3.Connection, blocks: Blocks, layout: bytes, data: list[bytearray]
-    ) -> list[Call]:
+    def _insert(self, connection: sqlite3.Connection, blocks: EncodedBlocks) -> list[Call]:
+        assert self._id is not None
         self._check_nothing_lost(connection)
-        layout_id = self._layout_ids.get(layout) or _add_layout(connection, layout.decode())
-        n, last_id = len(data), _insert_rows(connection, "data (columns)", 1, data)
-        episodes, starts, steps, endings, _, scores = zip(*blocks.summaries.tolist(), strict=True)
-        data_checksums = list(map(zlib.crc32, data, [zlib.crc32(layout)] * n))
-        columns: list[Any] = [
-            range(last_id - n + 1, last_id + 1),
-            [self._id] * n,
-            episodes,
-            starts,
-            steps,
-            endings,
-        ]
-        columns += [time.time_ns()] * n, [layout_id] * n, data_checksums
-        columns += stored_floats(_reward_sums(blocks)), stored_floats(scores)
-        rows = zip(*columns, header_checksums(*columns), strict=True)
-        _insert_rows(connection, "blocks", len(columns) + 1, list(itertools.chain.from_iterable(rows)))
-        self._unmerged_bytes += _COMMIT_BYTES + sum(map(len, data))
+        layout_id = self._layout_ids.get(blocks.layout) or _add_layout(connection, blocks.layout.decode())
+        last_id = _insert_rows(connection, "data (columns)", 1, blocks.data)
+        headers = blocks.header_values(last_id - len(blocks.data) + 1, self._id, layout_id)
+        _insert_rows(connection, "blocks", len(Header._fields) + 1, headers)
+        self._unmerged_bytes += _COMMIT_BYTES + sum(map(len, blocks.data))
+        latest = _Commit(last_id, blocks.data_checksums[-1], self._database.n_connections)
         return [
             (self.queue.pop, 0),
-            (self._layout_ids.setdefault, layout, layout_id),
-            (setattr, self, "_latest", _Commit(last_id, data_checksums[-1], self._journal.n_connections)),
+            (self._layout_ids.setdefault, blocks.layout, layout_id),
+            (setattr, self, "_latest", latest),
         ]
 
     def _set_score(self, connection: sqlite3.Connection, late: LateScore) -> list[Call]:
@@ -235,13 +190,6 @@ class Writer:
                 values = late.score, header._replace(score=late.score).checksum(), header.id
                 connection.execute("UPDATE blocks SET score = ?, checksum = ? WHERE id = ?", values)
         return [(self.queue.pop, 0)]
-
-
-def _reward_sums(blocks: Blocks) -> list[float]:
-    if len(blocks.summaries) == 1:
-        return [float(np.add.reduce(blocks.columns[REWARDS]))]
-    sums: list[float] = np.add.reduceat(blocks.columns[REWARDS], blocks.edges()[:-1]).tolist()
-    return sums
 
 
 def _add_layout(connection: sqlite3.Connection, text: str) -> int:

@@ -134,6 +134,12 @@ def _lambda_returns(
             prefetch(rewards, rows[i + LOOK_AHEAD], width + n)
             prefetch(values, rows[i + LOOK_AHEAD], width + n)
             prefetch(known, rows[i + LOOK_AHEAD], width + n)
+        block, stop = table[blocks[i]], rows[i] + width + n
+        if lam == 1 and discount != 0 and stop <= block["row"] + block["steps"] and not rows[i] < 0 < stop:
+            is_complete &= _n_step_returns(
+                rows[i], n, rewards, turns, discount, values, decoded, known, out[i]
+            )
+            continue
         n_steps, ending = list_rows_ahead(table, blocks[i], rows[i], path[: width + n])
         n_used = min(n_steps, width + n - 1)
         first_needed = min(n, n_used) - 1 if lam == 1 else 0
@@ -158,7 +164,32 @@ def _lambda_returns(
 
 
 @inline_kernel
-def _value(values: NDArray[Any], decoded: Doubles | None, row: int) -> np.float64:
+def _n_step_returns(
+    row: int,
+    n: int,
+    rewards: Doubles,
+    turns: Mask,
+    discount: float,
+    values: NDArray[Any],
+    decoded: Doubles | None,
+    known: Mask,
+    out: Doubles,
+) -> bool:
+    """The usual case, in a third of the time: n-step returns from rows that lie in one piece and meet no end."""
+    is_complete, first = True, row + len(rewards) * (row < 0)
+    for k in range(len(out)):
+        t = np.uint64(first + k + n)
+        total = _value(values, decoded, t)
+        is_complete &= known[t]
+        for _ in range(n):
+            t -= np.uint64(1)
+            total = rewards[t] + (-discount if len(turns) and turns[t] else discount) * total
+        out[k] = total
+    return is_complete
+
+
+@inline_kernel
+def _value(values: NDArray[Any], decoded: Doubles | None, row: Any) -> np.float64:
     if decoded is None:
         return np.float64(values[row])
     return np.float64(decoded[values[row]])

@@ -126,10 +126,10 @@ class Storage:
             self.priorities.add(row, blocks)
             gaps = np.empty(len(table) + 1, GAP)
 
-        changes.update(schema=blocks.schema, table=table, n_rows=self.n_rows + n_rows, _last_blocks=None)
-        changes["next_key"] = self.next_key + n_rows - n_blocks
+        changes["schema"], changes["table"], changes["_last_blocks"] = blocks.schema, table, None
+        changes["n_rows"], changes["next_key"] = self.n_rows + n_rows, self.next_key + n_rows - n_blocks
         committing = commit, table, first, self.totals, images, row_bytes, gaps
-        at_once(committing, setting(self, **changes), *links, receipt)
+        at_once(committing, (vars(self).update, changes), *links, receipt)
 
         if self.priorities is not None:
             gaps = gaps[: self.totals["n_gaps"].item()]

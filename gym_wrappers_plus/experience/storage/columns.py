@@ -5,6 +5,7 @@ through 0 to 60 in a ring of 100, and no code that reads them needs to know wher
 """
 
 import copy
+import functools
 import itertools
 import math
 from operator import setitem
@@ -40,7 +41,7 @@ class Column:
             (capacity, *shape), dtype
         )  # longer than the ring during a resize
 
-    @property
+    @functools.cached_property
     def data(self) -> NDArray[Any]:
         """The ring."""
         return self._array[: self.capacity]
@@ -57,6 +58,7 @@ class Column:
             return self
         wider = copy.copy(self)
         wider.dtype, wider._array = dtype, self._array.astype(dtype)
+        wider._forget_view()
         return wider
 
     def write(self, row: int, values: NDArray[Any]) -> None:
@@ -73,10 +75,9 @@ class Column:
 
     def take(self, rows: Ints, width: int | None = None) -> NDArray[Any]:
         """Return a copy of some rows, or of the first `width` in each window of rows."""
-        ring = self._array[: self.capacity]
         if rows.ndim == 1:
-            return ring.take(rows, 0)
-        return take_windows(ring, rows, rows.shape[-1] if width is None else width)
+            return self.data.take(rows, 0)
+        return take_windows(self.data, rows, rows.shape[-1] if width is None else width)
 
     def export(self, row: int, count: int) -> Any:
         """Return consecutive rows as plain data, in a single copy."""
@@ -102,12 +103,16 @@ class Column:
     def allocate(self, n_rows: int) -> None:
         """Resize the array under the ring. In place, so that a large column never exists twice."""
         shape = (n_rows, *self._array.shape[1:])
+        self._forget_view()
         try:
             self._array.resize(shape)
         except ValueError:  # a traceback or a debugger also holds the array
             array = np.zeros(shape, self._array.dtype)
             array[: len(self._array)] = self._array[:n_rows]
             self._array = array
+
+    def _forget_view(self) -> None:
+        vars(self).pop("data", None)
 
     def _pieces(self, row: int, count: int) -> list[NDArray[Any]]:
         """Return the part of consecutive rows that lies before row 0, and the rest."""

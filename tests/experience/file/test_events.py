@@ -18,7 +18,7 @@ import pytest
 
 import gym_wrappers_plus as gwp
 from gym_wrappers_plus.experience import RecordingError
-from gym_wrappers_plus.experience.file import database, journal, locks, writer
+from gym_wrappers_plus.experience.file import database, locks, writer
 from tests.experience import cases
 from tests.experience.cases import numbered
 
@@ -210,7 +210,7 @@ import os, sqlite3, time, gymnasium as gym, gym_wrappers_plus as gwp
 env = gwp.Recorder(gym.make("CartPole-v1"), path={str(path)!r}, block_size=2)
 env.reset(seed=0), env.step(0), env.step(1)
 cursor = sqlite3.connect({str(path)!r}).execute("SELECT * FROM sqlite_master")
-env.step(0), env.step(1), time.sleep({journal.SYNC_SECONDS})
+env.step(0), env.step(1), time.sleep({writer.SYNC_SECONDS})
 os.access("from here", 0), env.step(0), os._exit(0)
 """
     command = ["strace", "-y", "-e", "trace=fsync,fdatasync,access", sys.executable, "-c", program]

@@ -13,17 +13,15 @@ from gym_wrappers_plus.experience.atomic import Call, at_once, locked
 from gym_wrappers_plus.experience.file import database
 from gym_wrappers_plus.experience.file.locks import ConnectionLocks
 
-SYNC_SECONDS = 1.0
-
 _Result = TypeVar("_Result")
 
-_connected: set["Journal"] = set()
+_connected: set["WriterConnection"] = set()
 
 
-class Journal:
+class WriterConnection:
     """Connects when it is needed, and anew after a fork or if its side files were taken away."""
 
-    _lock = threading.RLock()  # one for the process: held while any journal is in use, and across a fork
+    _lock = threading.RLock()  # one for the process: held while any of these is in use, and across a fork
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -77,6 +75,7 @@ class Journal:
 
     @locked
     def _in_turn(self, work: Callable[[sqlite3.Connection], _Result]) -> _Result:
+        """Run `work` while no other writer, in any process, is writing."""
         try:
             self._is_in_turn = True
             if self._inodes is None or self._inodes != _inodes(self._side_files):
@@ -126,8 +125,8 @@ class Journal:
             is_blocked, _, _ = self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
             if is_blocked:
                 raise OSError(f"{self.path}-wal was deleted, and a reader keeps its steps from being saved")
-        for journal in [each for each in _connected if each.path == self.path]:
-            journal._disconnect()  # the connections of one process share the side files
+        for each in [each for each in _connected if each.path == self.path]:
+            each._disconnect()  # the connections of one process share the side files
 
     def _disconnect(self) -> None:
         self._inodes = None
@@ -142,7 +141,7 @@ class Journal:
 
 def is_writing() -> bool:
     """Tell whether this process is in the midst of writing to a recording."""
-    return any(journal._is_in_turn for journal in list(_connected))
+    return any(each._is_in_turn for each in list(_connected))
 
 
 def _sync(connection: sqlite3.Connection) -> None:
@@ -187,19 +186,21 @@ def _inodes(paths: list[str]) -> list[int]:
 
 
 def _before_fork() -> None:
-    """A child would believe that it held the locks of an inherited connection, and could corrupt the file."""
-    Journal._lock.acquire()
-    for journal in list(_connected):
-        journal._disconnect()
+    """Disconnect. A child would believe that it held an inherited connection's locks, and could corrupt the file."""
+    WriterConnection._lock.acquire()
+    for each in list(_connected):
+        each._disconnect()
+
+
+def _after_fork_in_parent() -> None:
+    WriterConnection._lock.release()
 
 
 def _after_fork_in_child() -> None:
-    Journal._lock = threading.RLock()
+    WriterConnection._lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: Journal._lock.release(),
-        after_in_child=_after_fork_in_child,
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
     )
