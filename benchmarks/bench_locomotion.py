@@ -1,32 +1,27 @@
 """`make_vec` of the locomotion IDs against Gymnasium's two vector envs, with random actions and resets included."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
 import gymnasium as gym
 
 import gym_wrappers_plus  # noqa: F401
+from benchmarks.stepping import vector_stepper
 from benchmarks.timing import Row, race
 
-N_ENVS = 16
+TASKS = ("Hopper", "Walker2d", "HalfCheetah", "Ant")
 
 
-def stepper(envs: gym.vector.VectorEnv) -> Callable[[], object]:
-    envs.reset(seed=0)
-    envs.action_space.seed(0)
-    actions = itertools.cycle([envs.action_space.sample() for _ in range(101)])
-    return lambda: envs.step(next(actions))
+def times(id: str, num_envs: int, *modes: str | None) -> list[float]:
+    with ExitStack() as stack:
+        sides = [stack.enter_context(closing(gym.make_vec(id, num_envs, mode))) for mode in modes]
+        return race(*map(vector_stepper, sides), per_call=num_envs, seconds=0.15)
 
 
 def rows() -> Iterator[Row]:
-    for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant"):
-        id = f"PomdpP-{task}-v0"
-        with ExitStack() as stack:
-            sides = [
-                stack.enter_context(closing(gym.make_vec(id, N_ENVS, mode)))
-                for mode in (None, "sync", "async")
-            ]
-            ours, sync, spread = race(*map(stepper, sides), per_call=N_ENVS, seconds=0.15)
-        yield Row(f"{id}, {N_ENVS} envs, an env step", ours, 'make_vec "sync"', sync, 1.5)
-        yield Row(f"{id}, {N_ENVS} envs, an env step", ours, 'make_vec "async"', spread, 1)
+    for id in (f"PomdpP-{task}-v0" for task in TASKS):
+        ours, sync, spread = times(id, 16, None, "sync", "async")
+        yield Row(f"{id}, 16 envs, an env step", ours, 'make_vec "sync"', sync, 1.5)
+        yield Row(f"{id}, 16 envs, an env step", ours, 'make_vec "async"', spread, 1)
+    ours, sync = times("PomdpV-HalfCheetah-v0", 160, None, "sync")
+    yield Row("PomdpV-HalfCheetah-v0, 160 envs, an env step", ours, 'make_vec "sync"', sync)

@@ -10,9 +10,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 import gym_wrappers_plus as gwp
+from benchmarks.stepping import vector_stepper
 from benchmarks.timing import Row, race
 
-CASES = [
+SB3_CASES = [
     ("R2-Connect4-v0", 8),
     ("R2-Connect4-v0", 256),
     ("R2-Connect4-v0", 2560),
@@ -34,7 +35,7 @@ CLEANRL_CASES = [
 ]
 
 
-def stepping(env: VecEnv) -> Callable[[], object]:
+def sb3_stepper(env: VecEnv) -> Callable[[], object]:
     env.action_space.seed(0)
     actions = itertools.cycle(
         [np.array([env.action_space.sample() for _ in range(env.num_envs)]) for _ in range(31)]
@@ -43,24 +44,17 @@ def stepping(env: VecEnv) -> Callable[[], object]:
     return lambda: env.step(next(actions))
 
 
-def stepping_vector(envs: gym.vector.VectorEnv) -> Callable[[], object]:
-    envs.action_space.seed(0)
-    actions = itertools.cycle([envs.action_space.sample() for _ in range(31)])
-    envs.reset(seed=0)
-    return lambda: envs.step(next(actions))
-
-
 def no_warm_up(id: str) -> dict[str, int]:
     return {"warmup_episodes": 1} if id.startswith("R2") else {}
 
 
 def sb3_rows() -> Iterator[Row]:
-    for id, n in CASES:
+    for id, n in SB3_CASES:
         with (
             closing(gwp.sb3.make_vec_env(id, n, 0, **no_warm_up(id))) as adapted,
             closing(make_vec_env(id, n, 0, env_kwargs={"render_mode": None, **no_warm_up(id)})) as stock,
         ):
-            ours, peer = race(stepping(adapted), stepping(stock))
+            ours, peer = race(sb3_stepper(adapted), sb3_stepper(stock))
         yield Row(f"`{id}`, a step of {n:,} envs", ours, "SB3's `make_vec_env`", peer, SB3_GOALS.get((id, n)))
 
 
@@ -79,7 +73,7 @@ def subprocess_row(id: str, n: int) -> Row:
             )
         ) as stock,
     ):
-        ours, peer = race(stepping(adapted), stepping(stock))
+        ours, peer = race(sb3_stepper(adapted), sb3_stepper(stock))
     return Row(f"`{id}`, a step of {n:,} envs", ours, "SB3's `make_vec_env` with `SubprocVecEnv`", peer)
 
 
@@ -98,7 +92,7 @@ def cleanrl_rows() -> Iterator[Row]:
                 )
             ) as stock,
         ):
-            ours, peer = race(stepping_vector(envs), stepping_vector(stock))
+            ours, peer = race(vector_stepper(envs), vector_stepper(stock))
         yield Row(
             f"`cleanrl.make_vec`, `{id}`, a step of {n:,} envs", ours, "CleanRL's `SyncVectorEnv`", peer
         )

@@ -1,6 +1,7 @@
 """Whole processes: the import, the command line, and a feature's first call with and without Numba's cache."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,11 +27,19 @@ FIRST_CALLS = {
 }
 PLAIN_LOOP = """
 import gymnasium as gym
-env = gym.make('CartPole-v1')
-for _ in range(1000):
-    env.reset()
-    while not any(env.step(env.action_space.sample())[2:4]): pass
+env = gym.make('{id}')
+for _ in range({episodes}):
+    info, over = env.reset()[1], False
+    while not over:
+        _, _, terminated, truncated, info = env.step(env.action_space.sample(info.get('action_mask')))
+        over = terminated or truncated
 """
+ROLLOUTS = [
+    ("CartPole-v1", 1000),
+    ("CartPole-v1", 10_000),
+    ("Taxi-v4", 100),
+    ("gym_wrappers_plus:Connect4-v0", 10_000),
+]
 
 
 def process(*command: object, **variables: str) -> Callable[[], object]:
@@ -49,26 +58,45 @@ def once(side: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def alternate(*sides: Callable[[], object]) -> list[float]:
+    """Return each side's median of three runs, which also discounts a first one that compiles."""
+    runs = [[once(side) for side in sides] for _ in range(3)]
+    return [statistics.median(times) for times in zip(*runs, strict=True)]
+
+
+def rollout(id: str, episodes: int, *options: object) -> Callable[[], object]:
+    return process(GWP, "rollout", id, "--episodes", episodes, *options)
+
+
+def command_rows() -> Iterator[Row]:
+    for id, episodes in ROLLOUTS:
+        ours, peer = alternate(rollout(id, episodes), python(PLAIN_LOOP.format(id=id, episodes=episodes)))
+        yield Row(f"`gwp rollout {id}`, {episodes:,} episodes", ours, "a plain script", peer)
+
+    for episodes in (1000, 10_000):
+        with tempfile.TemporaryDirectory() as directory:
+            path = Path(directory, "episodes.db")
+            ours, peer = alternate(
+                rollout("CartPole-v1", episodes, "--record", path), rollout("CartPole-v1", episodes)
+            )
+            yield Row(f"`gwp rollout --record`, {episodes:,} CartPole episodes", ours, "not recorded", peer)
+            ours, peer = alternate(process(GWP, "inspect", path), python("import gymnasium"))
+            yield Row(f"`gwp inspect`, {3 * episodes:,} episodes", ours, "`import gymnasium`", peer)
+
+    for games in (100, 1000):
+        ours, peer = alternate(
+            rollout("R2-Connect4-v0", games, "--search", 100), rollout("R2-Connect4-v0", games)
+        )
+        yield Row(f"`gwp rollout --search 100`, {games:,} games of Connect Four", ours, "random play", peer)
+
+
 def rows() -> Iterator[Row]:
     ours, listing, peer = race(
         python("import gym_wrappers_plus"), process(GWP, "list"), python("import gymnasium"), rounds=21
     )
     yield Row("`import gym_wrappers_plus`", ours, "`import gymnasium`", peer, 1 / 1.3)
     yield Row("`gwp list`", listing, "`import gymnasium`", peer)
-
-    with tempfile.TemporaryDirectory() as directory:
-        rollout, path = (GWP, "rollout", "CartPole-v1", "--episodes", 1000), Path(directory, "episodes.db")
-        sides = process(*rollout), process(*rollout, "--record", path), python(PLAIN_LOOP)
-        plain, recorded, peer = race(*sides, rounds=3)
-        yield Row("`gwp rollout`, 1,000 CartPole episodes", plain, "a plain script", peer)
-        yield Row("the same with `--record`", recorded, "a plain script", peer)
-        ours, peer = race(process(GWP, "inspect", path), python("import gymnasium"), rounds=3)
-        yield Row("`gwp inspect`, 7,000 episodes", ours, "`import gymnasium`", peer)
-
-    games = GWP, "rollout", "R2-Connect4-v0", "--episodes", 100
-    searched, random = race(process(*games, "--search", 100), process(*games), rounds=1)
-    yield Row("`gwp rollout --search 100`, 100 games of Connect Four", searched, "random play", random)
-
+    yield from command_rows()
     for name, program in FIRST_CALLS.items():
         with tempfile.TemporaryDirectory() as cache:
             side = python(

@@ -177,17 +177,17 @@ class VecEnvAdapter(VecEnv):
         self._steps += 1
         each = split_infos(infos, self.num_envs, None, _DROPPED_INFOS)
         ended = dones.nonzero()[0]
-        if len(ended):
+        if listed := ended.tolist():
             if self._layer.autoreset_mode is AutoresetMode.SAME_STEP:
                 last_observations = infos["final_obs"][ended]
                 last_infos = split_infos(infos["final_info"], self.num_envs, ended, _DROPPED_INFOS)
-                reset_infos = [each[i] for i in ended.tolist()]
+                reset_infos = [each[i] for i in listed]
             else:
-                last_observations = [batch_row(observations, i) for i in ended]
-                last_infos = [each[i] for i in ended]
+                last_observations = [batch_row(observations, i) for i in listed]
+                last_infos = [each[i] for i in listed]
                 observations, infos = self._layer.reset(options={"reset_mask": dones})
                 reset_infos = split_infos(infos, self.num_envs, ended, _DROPPED_INFOS)
-            ends = zip(ended.tolist(), last_observations, last_infos, reset_infos, strict=True)
+            ends = zip(listed, last_observations, last_infos, reset_infos, strict=True)
             for i, observation, info, reset_info in ends:
                 each[i], self.reset_infos[i] = info, reset_info
                 info["terminal_observation"], info["TimeLimit.truncated"] = observation, not terminated[i]

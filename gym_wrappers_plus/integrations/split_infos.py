@@ -30,7 +30,7 @@ def _values(entry: Any, num_envs: int, envs: NDArray[np.intp] | None) -> Iterabl
     """Return each env's value of an entry. One that has no row for each env goes to every env as it is."""
     if isinstance(entry, np.ndarray) and entry.ndim and len(entry) == num_envs:
         rows = entry if envs is None else entry[envs]
-        return rows.tolist() if entry.ndim == 1 else rows  # type: ignore[no-any-return]
+        return rows.tolist() if entry.ndim == 1 else rows
     if isinstance(entry, dict):
         return split_infos(entry, num_envs, envs)
     if isinstance(entry, list | tuple) and len(entry) == num_envs:

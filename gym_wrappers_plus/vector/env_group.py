@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.copies import copy_output
 from gym_wrappers_plus.vector.info_columns import InfoColumns, to_columns
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
 from gym_wrappers_plus.vector.stepping import FinalStep, step_each
@@ -38,19 +39,17 @@ class EnvGroup:
         for i, env in enumerate(self._envs):
             if chosen[i]:
                 observation, info = env.reset(seed=seeds[i], options=options)
-                self._buffer.write(self._part.start + i, observation)
-                infos[i].update(info)
+                self._store(i, observation)
+                infos[i] = copy_output(info)
         return self._unshared_observations(), to_columns(infos, self._part.start)
 
     def step(
         self, actions: Any, restart: Sequence[bool], same_step: bool
     ) -> tuple[Observations, list[float], list[bool], list[bool], InfoColumns, list[FinalStep]]:
         """Step the envs, as `step_each` does."""
-        observations, rewards, terminated, truncated, infos, finals = step_each(
-            self._envs, actions, restart, same_step
+        rewards, terminated, truncated, infos, finals = step_each(
+            self._envs, actions, restart, same_step, self._store
         )
-        for env, observation in enumerate(observations, self._part.start):
-            self._buffer.write(env, observation)
         columns = to_columns(infos, self._part.start)
         return self._unshared_observations(), rewards, terminated, truncated, columns, finals
 
@@ -70,6 +69,9 @@ class EnvGroup:
         """Close the envs."""
         while self._envs:
             self._envs.pop(0).close()
+
+    def _store(self, i: int, observation: Any) -> None:
+        self._buffer.write(self._part.start + i, observation)
 
     def _unshared_observations(self) -> Observations:
         return None if self._buffer.is_shared else self._buffer.rows[self._part]

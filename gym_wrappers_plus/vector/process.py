@@ -22,14 +22,15 @@ from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.core.cores import usable_cores
 from gym_wrappers_plus.core.streams import env_seeds
 from gym_wrappers_plus.core.vector_layer import VectorSeed, VectorStep
-from gym_wrappers_plus.vector.env_group import EnvFn, EnvFunction, EnvGroup, EnvWrapper, Observations
+from gym_wrappers_plus.vector.env_group import EnvFn, EnvFunction, EnvGroup, EnvWrapper
 from gym_wrappers_plus.vector.info_columns import join_columns
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
 from gym_wrappers_plus.vector.stepping import put_final_steps, split_actions
 from gym_wrappers_plus.vector.worker import Worker, dumps
 
 _NAME = "ProcessVectorEnv"
-_SECONDS_TO_CLOSE, _SECONDS_TO_CLOSE_AFTER_FAILURE = 30.0, 1.0
+_SECONDS_TO_CLOSE = 30.0
+_SECONDS_TO_CLOSE_AFTER_FAILURE = 1.0
 
 
 class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
@@ -82,12 +83,13 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(first.action_space, self.num_envs)
         actions = first.action_space
         self._n_actions = int(actions.n) if isinstance(actions, Discrete) and actions.start == 0 else None
-        self._ended = [False] * self.num_envs
+        self._ended = [False] * self.num_envs  # and not yet reset
         self._never_reset = [True] * self.num_envs
 
         # Rounding down gives this process, which also gathers the results, no more envs than any other.
         edges = [i * self.num_envs // self.n_workers for i in range(self.n_workers + 1)]
-        self._parts = own_part, *other_parts = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self._parts = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+        own_part, *other_parts = self._parts
         self._group_of_env = np.repeat(range(self.n_workers), np.diff(edges)).tolist()
         self._buffer = ObservationBuffer(first.observation_space, self.num_envs, processes)
         self._own_group = EnvGroup(self._buffer, own_part)
@@ -135,11 +137,12 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         results = self._ask("step", arguments, self.closes_on_error)
         observations, *outcomes, columns, finals = zip(*results, strict=True)
         rewards, terminated, truncated = (np.array([*itertools.chain(*lists)]) for lists in outcomes)
+        ended = terminated | truncated
+        if not same_step:
+            self._ended = ended.tolist()
         infos = join_columns(self, columns)
         if any(finals):
-            put_final_steps(self, infos, terminated | truncated, [*itertools.chain(*finals)])
-        elif not same_step:
-            self._ended = (terminated | truncated).tolist()
+            put_final_steps(self, infos, ended, [*itertools.chain(*finals)])
         return self._gather(observations), rewards, terminated, truncated, infos
 
     def render(self) -> tuple[Any, ...]:
@@ -214,7 +217,9 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Close every env. A worker is killed after `timeout` seconds (30), or at once under `terminate`."""
         self.closed = True
-        deadline = time.monotonic() + (0 if terminate else _SECONDS_TO_CLOSE if timeout is None else timeout)
+        if timeout is None:
+            timeout = _SECONDS_TO_CLOSE
+        deadline = time.monotonic() + (0 if terminate else timeout)
         for worker in self._workers:
             worker.dismiss()
         try:
@@ -231,11 +236,8 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
     def __getstate__(self) -> tuple[Sequence[bytes], dict[str, NDArray[Any]], dict[str, Any]]:
         envs = self.apply(lambda env, _: dumps(env))
         live = ("_workers", "_own_group", "_buffer", "_owner_pid")
-        return (
-            envs,
-            self.get_layer_state(),
-            {key: value for key, value in vars(self).items() if key not in live},
-        )
+        attributes = {name: value for name, value in vars(self).items() if name not in live}
+        return envs, self.get_layer_state(), attributes
 
     def __setstate__(self, state: tuple[Sequence[bytes], dict[str, NDArray[Any]], dict[str, Any]]) -> None:
         envs, layer_state, attributes = state
@@ -272,7 +274,7 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
                 raise reply
         return replies
 
-    def _gather(self, sent: Sequence[Observations], moved: Any = slice(None)) -> Any:
+    def _gather(self, sent: Sequence[Any], moved: Any = slice(None)) -> Any:
         """Return the batch of observations. Unless they are shared, first store those of the envs that moved."""
         if not self._buffer.is_shared:
             self._buffer.rows[moved] = np.concatenate(sent)[moved]

@@ -22,13 +22,13 @@ class QuickSyncVectorEnv(SyncVectorEnv[Any, Any]):
 
     def step(self, actions: Any) -> VectorStep:
         actions = split_actions(self, actions)
-        _, ended = get_sync_state(self)
+        observations, ended = get_sync_state(self)
         if self.autoreset_mode is AutoresetMode.DISABLED and ended.any():
             raise gym.error.ResetNeeded(f"{self} needs a reset of the envs {ended.nonzero()[0].tolist()}")
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         restart = [False] * self.num_envs if same_step else ended.tolist()
-        observations, rewards, terminations, truncations, each_info, finals = step_each(
-            self.envs, actions, restart, same_step
+        rewards, terminations, truncations, each_info, finals = step_each(
+            self.envs, actions, restart, same_step, observations.__setitem__
         )
         terminated, truncated = np.array(terminations, np.bool_), np.array(truncations, np.bool_)
         ended = terminated | truncated

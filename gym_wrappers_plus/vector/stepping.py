@@ -1,6 +1,6 @@
 """Stepping separate envs one after another, with Gymnasium's autoreset rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -27,15 +27,22 @@ def split_actions(envs: AnyVectorEnv, actions: Any) -> Any:
 
 
 def step_each(
-    envs: Sequence[gym.Env[Any, Any]], actions: Any, restart: Sequence[bool], same_step: bool
-) -> tuple[list[Any], list[float], list[bool], list[bool], list[Infos], list[FinalStep]]:
+    envs: Sequence[gym.Env[Any, Any]],
+    actions: Any,
+    restart: Sequence[bool],
+    same_step: bool,
+    store: Callable[[int, Any], None],
+) -> tuple[list[float], list[bool], list[bool], list[Infos], list[FinalStep]]:
     """Step each env, or reset it where `restart` says so. Under `same_step`, an env that ends is reset at once.
 
+    `store(i, observation)` is called before the next env moves, and the infos are copies, since envs that wrap one
+    native library may all write to the same arrays.
+
     Returns:
-        Lists of the envs' observations, rewards, terminations, truncations and infos, and the final steps of the
-        envs that `same_step` has reset.
+        Lists of the envs' rewards, terminations, truncations and infos, and the final steps of the envs that
+        `same_step` has reset.
     """
-    observations, infos, finals = [], [], []
+    infos, finals = [], []
     rewards, terminations, truncations = [0.0] * len(envs), [False] * len(envs), [False] * len(envs)
     for i, env in enumerate(envs):
         if restart[i]:
@@ -48,9 +55,9 @@ def step_each(
                 if same_step:  # the reset may write to the env's arrays again
                     finals.append((copy_observation(observation), copy_output(info)))
                     observation, info = env.reset()
-        observations.append(observation)
-        infos.append({**info})  # envs of one class may all fill the same dict
-    return observations, rewards, terminations, truncations, infos, finals
+        store(i, observation)
+        infos.append(copy_output(info) if info else {})
+    return rewards, terminations, truncations, infos, finals
 
 
 def put_final_steps(envs: AnyVectorEnv, infos: Infos, ended: Mask, finals: Sequence[FinalStep]) -> None:

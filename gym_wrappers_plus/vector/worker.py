@@ -19,9 +19,7 @@ from gymnasium.vector.utils import clear_mpi_env_vars
 from gym_wrappers_plus.vector.env_group import EnvGroup
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
 
-# A process that sleeps wakes slowly, and often on the other's core. So each side first polls for this long, which
-# covers the resets that one group of Atari envs plays while another has none.
-SPIN_SECONDS = 0.003
+SPIN_SECONDS = 0.0005  # a core that sleeps between steps wakes slowly, so poll for this long first
 CHECK_SECONDS = 0.05  # how often a waiting parent looks whether its worker is alive
 _GUARD_HINT = ' as it started (a script needs `if __name__ == "__main__":`)'
 
@@ -68,9 +66,10 @@ class Worker:
     def receive(self) -> Any:
         """Return the result of the request, or the exception that it raised."""
         try:
-            while not (_spin(self._pipe) or self._pipe.poll(CHECK_SECONDS)):
-                if not self._process.is_alive():  # native code may have forked, and kept the pipe open
-                    raise self._death()
+            if not _spin(self._pipe):
+                while not self._pipe.poll(CHECK_SECONDS):
+                    if not self._process.is_alive():  # native code may have forked, and kept the pipe open
+                        raise self._death()
             reply = self._pipe.recv_bytes()
         except (EOFError, OSError):
             raise self._death() from None

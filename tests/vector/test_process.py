@@ -106,6 +106,21 @@ def test_an_array_comes_back_from_a_worker_as_it_went(envs, array):
     assert returned.flags.writeable
 
 
+def test_envs_that_all_write_to_one_array_keep_their_own_results():
+    array = np.zeros(3, np.float32)
+    info = {"array": array}
+
+    class Native(Scripted):
+        def step(self, action):
+            array[:] = action / 2
+            return array, 0.0, False, False, info
+
+    with closing(ProcessVectorEnv([Native] * 3, n_workers=1)) as envs:
+        envs.reset()
+        observations, *_, infos = envs.step([0, 1, 2])
+    assert observations[:, 0].tolist() == infos["array"][:, 0].tolist() == [0, 0.5, 1]
+
+
 def test_nested_spaces():
     def make():
         space = spaces.Dict(a=spaces.Discrete(5), b=spaces.Tuple([spaces.Box(0, 9, (2, 2), np.uint8)]))
