@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.copies import copy_output
 from gym_wrappers_plus.vector.info_columns import InfoColumns, to_columns
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
-from gym_wrappers_plus.vector.stepping import FinalStep, step_each
+from gym_wrappers_plus.vector.stepping import EpisodeEnd, step_each
 
 EnvFn: TypeAlias = Callable[[], gym.Env[Any, Any]]
 EnvWrapper: TypeAlias = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]
@@ -35,23 +36,27 @@ class EnvGroup:
         self, chosen: Sequence[bool], seeds: Sequence[int | None], options: dict[str, Any] | None
     ) -> tuple[Observations, InfoColumns]:
         """Reset the chosen envs."""
-        infos: list[dict[str, Any]] = [{} for _ in self._envs]
+        first, infos = self._part.start, {}
         for i, env in enumerate(self._envs):
             if chosen[i]:
                 observation, info = env.reset(seed=seeds[i], options=options)
-                self._store(i, observation)
-                infos[i] = copy_output(info)
-        return self._unshared_observations(), to_columns(infos, self._part.start)
+                self._buffer[first + i] = observation
+                infos[first + i] = copy_output(info)
+        return self._unshared_observations(), to_columns(infos)
 
     def step(
         self, actions: Any, restart: Sequence[bool], same_step: bool
-    ) -> tuple[Observations, list[float], list[bool], list[bool], InfoColumns, list[FinalStep]]:
+    ) -> tuple[Observations, list[float], InfoColumns, list[EpisodeEnd]]:
         """Step the envs, as `step_each` does."""
-        rewards, terminated, truncated, infos, finals = step_each(
-            self._envs, actions, restart, same_step, self._store
+        infos = {}
+
+        def keep_info(env: int, info: Infos) -> None:
+            infos[env] = copy_output(info)
+
+        rewards, ends = step_each(
+            self._envs, actions, restart, same_step, self._buffer, keep_info, self._part.start
         )
-        columns = to_columns(infos, self._part.start)
-        return self._unshared_observations(), rewards, terminated, truncated, columns, finals
+        return self._unshared_observations(), rewards.tolist(), to_columns(infos), ends
 
     def apply(self, function: EnvFunction, calls: Sequence[tuple[int, Any]]) -> list[Any]:
         """Return `function(env, argument)` for each pair of an env's position in the vector and an argument."""
@@ -69,9 +74,6 @@ class EnvGroup:
         """Close the envs."""
         while self._envs:
             self._envs.pop(0).close()
-
-    def _store(self, i: int, observation: Any) -> None:
-        self._buffer.write(self._part.start + i, observation)
 
     def _unshared_observations(self) -> Observations:
         return None if self._buffer.is_shared else self._buffer.rows[self._part]

@@ -1,4 +1,4 @@
-"""Batching the infos of separate envs. The result is Gymnasium's, but it is built a key at a time, which is quicker."""
+"""Batching the infos of worker processes as Gymnasium does, but a key at a time, which is quicker."""
 
 import itertools
 from collections.abc import Sequence
@@ -20,12 +20,12 @@ _NUMBER_TYPES: dict[str, Any] = {
 _NUMBER_NAMES = {kind: name for name, kind in _NUMBER_TYPES.items()}
 
 
-def to_columns(infos: Sequence[Infos], first_env: int = 0) -> InfoColumns:
-    """Sort the infos of consecutive envs by key."""
+def to_columns(infos: dict[int, Infos]) -> InfoColumns:
+    """Sort the infos of some envs, which are given by the env's number, by key."""
     columns: InfoColumns = {}
-    for key in dict.fromkeys(itertools.chain.from_iterable(infos)):
-        envs = [env for env, info in enumerate(infos, first_env) if key in info]
-        values = [info[key] for info in infos if key in info]
+    for key in dict.fromkeys(itertools.chain.from_iterable(infos.values())):
+        envs = [env for env, info in infos.items() if key in info]
+        values = [infos[env][key] for env in envs]
         kind, *other_kinds = set(map(type, values))
         type_name = None if other_kinds or key == "final_obs" else _NUMBER_NAMES.get(kind)
         if type_name and issubclass(kind, np.generic):

@@ -33,7 +33,7 @@ class ObservationBuffer:
         self.rows: NDArray[Any] = np.ndarray(num_envs, dtype, self._memory)
         self._is_array = isinstance(self._space, _ARRAY_SPACES)
 
-    def write(self, env: int, observation: Any) -> None:
+    def __setitem__(self, env: int, observation: Any) -> None:
         """Store a copy of an env's observation. What `SyncVectorEnv` cannot batch is refused."""
         space = self._space
         if not self.is_shared:

@@ -25,7 +25,7 @@ from gym_wrappers_plus.core.vector_layer import VectorSeed, VectorStep
 from gym_wrappers_plus.vector.env_group import EnvFn, EnvFunction, EnvGroup, EnvWrapper
 from gym_wrappers_plus.vector.info_columns import join_columns
 from gym_wrappers_plus.vector.observation_buffer import ObservationBuffer
-from gym_wrappers_plus.vector.stepping import put_final_steps, split_actions
+from gym_wrappers_plus.vector.stepping import batch_ends, split_actions
 from gym_wrappers_plus.vector.worker import Worker, dumps
 
 _NAME = "ProcessVectorEnv"
@@ -135,15 +135,18 @@ class ProcessVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         arguments = [(actions[part], self._ended[part], same_step) for part in self._parts]
         results = self._ask("step", arguments, self.closes_on_error)
-        observations, *outcomes, columns, finals = zip(*results, strict=True)
-        rewards, terminated, truncated = (np.array([*itertools.chain(*lists)]) for lists in outcomes)
-        ended = terminated | truncated
-        if not same_step:
-            self._ended = ended.tolist()
+        observations, rewards, columns, ends = zip(*results, strict=True)
         infos = join_columns(self, columns)
-        if any(finals):
-            put_final_steps(self, infos, ended, [*itertools.chain(*finals)])
-        return self._gather(observations), rewards, terminated, truncated, infos
+        terminated, truncated = batch_ends(self, itertools.chain(*ends), infos)
+        if not same_step:
+            self._ended = (terminated | truncated).tolist()
+        return (
+            self._gather(observations),
+            np.array([*itertools.chain(*rewards)]),
+            terminated,
+            truncated,
+            infos,
+        )
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")

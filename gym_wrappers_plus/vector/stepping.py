@@ -1,20 +1,21 @@
 """Stepping separate envs one after another, with Gymnasium's autoreset rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import iterate
+from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.autoreset import Infos, Mask, put_info
 from gym_wrappers_plus.core.copies import copy_observation, copy_output
 from gym_wrappers_plus.core.gymnasium_internals import add_info
 from gym_wrappers_plus.core.vector_layer import AnyVectorEnv
 
-FinalStep: TypeAlias = tuple[
-    Any, Infos
-]  # the last observation and info of an env that was reset on the same step
+# An env whose episode ended, its `terminated` and `truncated`, and its last observation and info if it was reset at
+# once. It is a plain tuple, since a class is slow to pickle.
+EpisodeEnd: TypeAlias = tuple[int, bool, bool, tuple[Any, Infos] | None]
 
 
 def split_actions(envs: AnyVectorEnv, actions: Any) -> Any:
@@ -31,41 +32,51 @@ def step_each(
     actions: Any,
     restart: Sequence[bool],
     same_step: bool,
-    store: Callable[[int, Any], None],
-) -> tuple[list[float], list[bool], list[bool], list[Infos], list[FinalStep]]:
+    observations: Any,
+    keep_info: Callable[[int, Infos], None],
+    first_env: int = 0,
+) -> tuple[NDArray[np.float64], list[EpisodeEnd]]:
     """Step each env, or reset it where `restart` says so. Under `same_step`, an env that ends is reset at once.
 
-    `store(i, observation)` is called before the next env moves, and the infos are copies, since envs that wrap one
+    The envs are numbered from `first_env`. An env's observation is assigned to `observations[number]`, and its info, if
+    it has one, is passed to `keep_info(number, info)`. Both happen before the next env moves, since envs that wrap one
     native library may all write to the same arrays.
 
     Returns:
-        Lists of the envs' rewards, terminations, truncations and infos, and the final steps of the envs that
-        `same_step` has reset.
+        Each env's reward, and the ends of episodes.
     """
-    infos, finals = [], []
-    rewards, terminations, truncations = [0.0] * len(envs), [False] * len(envs), [False] * len(envs)
+    rewards = np.zeros(len(envs))
+    ends: list[EpisodeEnd] = []
     for i, env in enumerate(envs):
         if restart[i]:
             observation, info = env.reset()
         else:
-            observation, reward, terminated, truncated, info = env.step(actions[i])
-            rewards[i] = float(reward)
+            observation, rewards[i], terminated, truncated, info = env.step(actions[i])
             if terminated or truncated:
-                terminations[i], truncations[i] = bool(terminated), bool(truncated)
-                if same_step:  # the reset may write to the env's arrays again
-                    finals.append((copy_observation(observation), copy_output(info)))
+                final = None
+                if same_step:
+                    final = copy_observation(observation), copy_output(info)
                     observation, info = env.reset()
-        store(i, observation)
-        infos.append(copy_output(info) if info else {})
-    return rewards, terminations, truncations, infos, finals
+                ends.append((first_env + i, bool(terminated), bool(truncated), final))
+        observations[first_env + i] = observation
+        if info:
+            keep_info(first_env + i, info)
+    return rewards, ends
 
 
-def put_final_steps(envs: AnyVectorEnv, infos: Infos, ended: Mask, finals: Sequence[FinalStep]) -> None:
-    """Add `final_obs` and `final_info` to the infos of a vector env. `finals` has an entry for each env in `ended`."""
-    observations = np.empty(envs.num_envs, object)
-    final_infos: Infos = {}
-    for env, (observation, info) in zip(ended.nonzero()[0].tolist(), finals, strict=True):
-        observations[env] = observation
-        add_info(envs, final_infos, info, env)
-    put_info(infos, "final_obs", observations, ended)
-    put_info(infos, "final_info", final_infos, ended)
+def batch_ends(envs: AnyVectorEnv, ends: Iterable[EpisodeEnd], infos: Infos) -> tuple[Mask, Mask]:
+    """Return a vector step's `terminated` and `truncated`, and add any `final_obs` and `final_info` to its infos."""
+    terminated, truncated = np.zeros(envs.num_envs, np.bool_), np.zeros(envs.num_envs, np.bool_)
+    finals = {}
+    for env, is_terminated, is_truncated, final in ends:
+        terminated[env], truncated[env] = is_terminated, is_truncated
+        if final is not None:
+            finals[env] = final
+    if finals:
+        ended, observations = terminated | truncated, np.empty(envs.num_envs, object)
+        put_info(infos, "final_obs", observations, ended)
+        put_info(infos, "final_info", {}, ended)
+        for env, (observation, info) in finals.items():
+            observations[env] = observation
+            add_info(envs, infos["final_info"], info, env)
+    return terminated, truncated

@@ -61,6 +61,8 @@ def test_the_final_observation_survives_an_env_that_reuses_its_array():
 
 def test_a_bad_step_moves_no_env():
     envs = QuickSyncVectorEnv([lambda: Scripted([[1.0]])] * 2, autoreset_mode=AutoresetMode.DISABLED)
+    with pytest.raises(gym.error.ResetNeeded):
+        envs.step([0, 0])
     envs.reset()
     with pytest.raises(ValueError, match="needs 2 actions"):
         envs.step([1])
