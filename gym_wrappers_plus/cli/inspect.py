@@ -39,14 +39,12 @@ def inspect(
     is_game_end = ~np.isnan(scores)
     if not is_game_end.any():  # no whole game has a score, so the rewards stand in
         scores, is_game_end = rewards, ~is_game_end
-    n_terminated = int(recording.terminated.sum())
+    n_terminated, extras = int(recording.terminated.sum()), recording.extra_names
     figures: dict[str, Any] = {
         "id": recording.env_id,
         "observation_space": _short(recording.observation_space),
         "action_space": _short(recording.action_space),
-        "extras": recording.extra_names
-        if as_json
-        else ", ".join(map(_short, recording.extra_names)) or "none",
+        "extras": extras if as_json else ", ".join(map(_short, extras)) or "none",
         "episodes": len(recording),
         "steps": int(lengths.sum()),
         "ends": {"terminated": n_terminated, "truncated": len(recording) - n_terminated},

@@ -1,4 +1,4 @@
-"""Blocks, the form in which steps travel from a recorder to a memory or a file, and from a file to a memory."""
+"""Blocks: runs of consecutive steps of one episode, in which steps travel between recorders, memories and files."""
 
 import itertools
 from collections.abc import Hashable, Sequence
@@ -35,7 +35,7 @@ HAS_TO_PLAY: Name = ("present", "to_play")
 
 @dataclass(slots=True)
 class Blocks:
-    """Runs of consecutive steps, end to end in shared columns, with a `SUMMARY` of each.
+    """Some blocks, end to end in shared columns, with a `SUMMARY` of each.
 
     A block of L steps has L+1 rows in every column, with zeros for the last action and reward. If it is OPEN, its
     last observation comes again as the first of the next block, which also has that observation's annotations.

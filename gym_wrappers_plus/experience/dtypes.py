@@ -1,4 +1,4 @@
-"""Turning values into arrays, and choosing dtypes, without rounding any of them.
+"""Turning values into arrays, and choosing dtypes for them, without rounding any value.
 
 NumPy's own promotion rounds in one case: a 64-bit integer that meets a float, or one of the other signedness.
 """
@@ -32,6 +32,7 @@ def as_numbers(owner: str, what: str, value: Any) -> NDArray[Any]:
 
 
 def _without_rounding(owner: str, what: str, given: NDArray[Any], floats: NDArray[Any]) -> NDArray[Any]:
+    """Return the `given` numbers exactly, of which NumPy has made `floats`."""
     numbers = [each.item() if isinstance(each, np.generic | np.ndarray) else each for each in given.flat]
     integers = [each for each in numbers if isinstance(each, int)]
     if len(integers) == len(numbers) and min(integers) >= 0:
@@ -50,9 +51,8 @@ def exact_dtype(name: Name, arrays: Sequence[NDArray[Any]]) -> np.dtype[Any]:
     candidates: list[np.dtype[Any]] = [promoted]
     if all(each.kind != "f" for each in dtypes):
         # The dtype of the first array, a whole column, is tried first, which needs no pass over it.
-        candidates = sorted(
-            [np.dtype(np.int64), np.dtype(np.uint64)], key=lambda each: each != arrays[0].dtype
-        )
+        candidates = [np.dtype(np.int64), np.dtype(np.uint64)]
+        candidates.sort(key=lambda each: each != arrays[0].dtype)
     for dtype in candidates:
         if all(array.dtype == dtype or array.dtype.kind == "f" or fits(array, dtype) for array in arrays):
             return dtype

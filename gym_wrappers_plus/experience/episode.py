@@ -167,8 +167,9 @@ class Episode:
         new = step.columns()
         buffers = self._buffers_for(new)
         for name, rows in new.items():
-            keeps_first = name[0] in ("extras", "present") and not step.present[name[1]][0]
-            buffers[name][t + keeps_first : t + len(rows)] = rows[int(keeps_first) :]
+            # An extra that the step lacks for its first observation stays as the step before it left it.
+            first = int(name[0] in ("extras", "present") and not step.present[name[1]][0])
+            buffers[name][t + first : t + len(rows)] = rows[first:]
         names = [name[1] for name in buffers if name[0] == "extras"]
         vars(self).update(
             _buffers=buffers,
@@ -314,13 +315,16 @@ class Episode:
         return self.terminated, self.truncated, self.start, payoffs
 
     def _buffers_for(self, new: Columns) -> Columns:
-        """Return arrays that begin with the columns, and have room for one more step with these columns."""
-        held, buffers = self.columns() if len(self) else {}, {}
+        """Return the arrays that `append` writes to: each begins with a column, and has room for the `new` step."""
+        held = self.columns() if len(self) else {}
+        buffers = {}
         for name in held | new:
             arrays = [each[name] for each in (held, new) if name in each]
             check_shape(name, arrays[0].shape[1:], arrays[-1].shape[1:])
             dtype, buffer = exact_dtype(name, arrays), vars(self).get("_buffers", {}).get(name)
-            is_in_use = buffer is not None and name in held and held[name].base is buffer
+            is_in_use = (
+                buffer is not None and name in held and held[name].base is buffer
+            )  # a user may replace it
             if not (is_in_use and buffer.dtype == dtype and len(buffer) >= len(self) + 2):
                 buffer = np.zeros((2 * len(self) + 8, *arrays[0].shape[1:]), dtype)
                 if name in held:
@@ -371,7 +375,10 @@ class Episode:
         return self.extras[name]
 
     def _values(self, values: str | ArrayLike, first_needed: int) -> NDArray[np.float64]:
-        """Return T+1 values. An unknown last one is the one before, seen from the side of the player to move."""
+        """Return T+1 values, of which an extra must have those from `first_needed` on.
+
+        An unknown last one is the one before, seen from the side of the player to move.
+        """
         if isinstance(values, str):
             has_last = values in self.present and self.present[values][-1]
             first_needed = first_needed if has_last or self.terminated else min(first_needed, len(self) - 1)

@@ -73,15 +73,11 @@ def export(episodes: Iterable[Episode], dataset_id: str, env: AnyEnv | None = No
     first = next(remaining, None)
     if not isinstance(first, Episode):
         raise ValueError(f"export needs at least one Episode, got {first!r:.80}")
-    described: gym.Env[Any, Any] = gym.Env()
+    described: gym.Env[Any, Any] = gym.Env()  # Minari takes a spec only from an env
     if env is not None:
         spaces, described.spec = _describe(env)
     elif isinstance(episodes, Recording):
-        spaces, stored = (
-            (episodes.observation_space, episodes.action_space),
-            next(filter(None, episodes.specs), None),
-        )
-        described.spec = stored and _portable(EnvSpec.from_json(json.dumps(stored)))  # type: ignore[assignment]
+        spaces, described.spec = _describe_recording(episodes)
     else:
         spaces = _widest_space(first.observations), _widest_space(first.actions)
     buffers: Any = _buffers(itertools.chain([first], remaining), spaces)
@@ -209,10 +205,16 @@ def _describe(env: AnyEnv) -> tuple[_Spaces, EnvSpec | None]:
     return (env.observation_space, env.action_space), spec
 
 
+def _describe_recording(recording: Recording) -> tuple[_Spaces, EnvSpec | None]:
+    stored = next(filter(None, recording.specs), None)
+    spec = None if stored is None else _portable(EnvSpec.from_json(json.dumps(stored)))
+    return (recording.observation_space, recording.action_space), spec
+
+
 def _portable(spec: EnvSpec) -> EnvSpec:
     """Return the spec of a single env that has a time limit and does not write to the recording."""
     kwargs = {name: value for name, value in spec.kwargs.items() if name not in _VECTOR_KEYWORDS}
-    # `make_vec` keeps it among the keywords.
+    # `make_vec` keeps the time limit among the keywords.
     limit = kwargs.pop("max_episode_steps", None) or spec.max_episode_steps
     return dataclasses.replace(
         spec,

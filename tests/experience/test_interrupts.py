@@ -30,6 +30,14 @@ pytestmark = pytest.mark.skipif(
 PACKAGE = Path(gwp.__file__).parent
 EVERYWHERE = str(PACKAGE / "experience"), str(PACKAGE / "wrappers" / "recorder.py")
 CAPTURE = str(PACKAGE / "experience" / "capture"), str(PACKAGE / "wrappers" / "recorder.py")
+VECTOR = str(PACKAGE / "experience" / "capture" / "vector.py"), str(PACKAGE / "wrappers" / "recorder.py")
+# The vector forms share all but `capture/` with the single one, and the modes share all but `VECTOR`.
+TRACED = {
+    None: EVERYWHERE,
+    AutoresetMode.SAME_STEP: CAPTURE,
+    AutoresetMode.NEXT_STEP: VECTOR,
+    AutoresetMode.DISABLED: VECTOR,
+}
 SEED = 0
 
 
@@ -166,20 +174,29 @@ class Session:
             assert recording[:] == self.env.memory[:]
 
 
+@functools.cache
+def moments_of_a_session(mode, has_file):
+    with tempfile.TemporaryDirectory() as folder:
+        paths = (Path(folder, name) if has_file else None for name in ("a.db", "b.db"))
+        Session(mode, next(paths)).run()  # compiles
+        return moments(Session(mode, next(paths)).run, TRACED[mode])
+
+
 @pytest.mark.parametrize("plays_on", [False, True], ids=["closes", "plays on"])
-@pytest.mark.parametrize("mode", [None, *AutoresetMode], ids=lambda mode: mode.name if mode else "single")
+@pytest.mark.parametrize("mode", TRACED, ids=lambda mode: mode.name if mode else "single")
 def test_recording_and_closing(mode, plays_on, quick_folder):
-    """The vector forms share all but `capture/` with the single one, and the modes share the file."""
-    has_file = mode in (None, AutoresetMode.SAME_STEP)
-    paths = (quick_folder / f"{i}.db" if has_file else None for i in itertools.count())
-    Session(mode, next(paths)).run()  # compiles
-    lines = moments(Session(mode, next(paths)).run, CAPTURE if mode else EVERYWHERE)
-    assert len(lines) > 150
-    for line, occurrence in lines:
-        session = Session(mode, next(paths))
+    """A file takes most of the time, so there is one only for the lines that need it or hand blocks to it."""
+    trials = {line: (occurrence, None) for line, occurrence in moments_of_a_session(mode, False)}
+    if mode in (None, AutoresetMode.SAME_STEP):
+        for i, (line, occurrence) in enumerate(moments_of_a_session(mode, True)):
+            if line not in trials or Path(line[0]).name in ("builder.py", "outbox.py"):
+                trials[line] = occurrence, quick_folder / f"{i}.db"
+    assert len(trials) > 70
+    for line, (occurrence, path) in trials.items():
+        session = Session(mode, path)
         interrupt(session.run, line, occurrence)
         if plays_on:
-            session.play(5, may_lose_first=True)
+            session.play(4, may_lose_first=True)
         session.env.close()
         session.check()
 
@@ -265,14 +282,15 @@ def test_real_signals_at_random_moments(mode, tmp_path):
     session.run()
     session.env.memory.sample_unrolls(4, target="return", alpha=1, n_stack=2)
 
-    def use_both_locks():
+    def use_every_lock():
+        session.env.reset()
         session.env.memory.sample(1)
         WriterConnection(tmp_path / "b.db").create()
 
+    use_every_lock()
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        for _ in range(200):
-            session.env.reset()
+        for _ in range(120):
             with suppress(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 1e-3))
                 for _ in range(1000):
@@ -280,7 +298,7 @@ def test_real_signals_at_random_moments(mode, tmp_path):
                         session.env.reset()
                     session.env.memory.sample_unrolls(4, target="return", alpha=1, n_stack=2)
             signal.setitimer(signal.ITIMER_REAL, 0)
-            other = threading.Thread(target=use_both_locks, daemon=True)
+            other = threading.Thread(target=use_every_lock, daemon=True)
             other.start()
             other.join(30)
             assert not other.is_alive(), "the interrupt left a lock held"

@@ -100,13 +100,13 @@ def test_a_full_memory_stays_near_its_raw_size(length):
     episode = gwp.Episode(
         np.ones((length + 1, 17), np.float32), np.ones((length, 6), np.float32), np.ones(length)
     )
-    raw = 20_000 // length * episode.nbytes
+    raw = 10_000 // length * episode.nbytes
     gwp.EpisodeMemory(max_steps=10).store([episode] * 3)  # loads the kernels
     tracemalloc.start()
     try:
-        memory = gwp.EpisodeMemory(max_steps=20_000)
+        memory = gwp.EpisodeMemory(max_steps=10_000)
         for _ in range(3):
-            memory.store([episode] * (20_000 // length))
+            memory.store([episode] * (10_000 // length))
             gc.collect()
             assert raw <= tracemalloc.get_traced_memory()[0] <= 1.15 * raw
     finally:
@@ -124,6 +124,19 @@ def test_a_checkpoint_goes_on_as_the_original_does(out_of_band):
         each.store([pictures(5), pictures(6, 9)])
     assert list(both[0]) == list(both[1])
     assert_array_equal(*(each.sample(32, alpha=1).keys for each in both))
+
+
+def test_a_memory_grows_without_holding_a_column_twice():
+    memory, episode = gwp.EpisodeMemory(max_episodes=100), pictures(0, 10)
+    memory.store([episode] * 3)  # loads the kernels
+    tracemalloc.start()
+    try:
+        for length in [10] * 150 + [20] * 100:  # it grows again after its rings have wrapped
+            memory.store(pictures(0, length))
+            memory.sample(1)
+        assert tracemalloc.get_traced_memory()[1] < 1.3 * memory.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_what_goes_in_and_comes_out_is_copied():

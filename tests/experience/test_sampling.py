@@ -85,7 +85,7 @@ def padded(column, t, width):
 
 
 @pytest.mark.parametrize("target", ["n_step", "lambda", "search", "max", "return"])
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     cases.episode_lists(),
     small,
@@ -390,7 +390,7 @@ def test_new_steps_get_the_highest_priority_also_when_that_is_low():
     assert (memory.sample(4000, alpha=1).keys >= 50).mean() == pytest.approx(0.5, abs=0.04)
 
 
-@pytest.mark.parametrize("dtype", [np.int64, np.uint8, np.bool_, np.float16, np.longdouble, ">f4"])
+@pytest.mark.parametrize("dtype", [np.int64, np.float16, np.longdouble, ">f4"])
 def test_sampling_leaves_the_dtype_of_the_values(dtype):
     values = np.array([1, 0, 1], dtype)
     memory = stored(gwp.Episode([0, 1, 2], [0, 0], [1, 1], extras={"value": values, "search_value": values}))

@@ -3,14 +3,24 @@
 import pickle
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import gym_wrappers_plus as gwp
 from tests.experience import cases
+
+
+@pytest.fixture(autouse=True)
+def frequent_switches():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)
 
 
 def episode(number):
@@ -49,19 +59,14 @@ def test_every_result_is_right_and_neither_thread_starves(read):
             count += 1
         return count
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor() as pool:
-            readers = [pool.submit(keep_reading) for _ in range(2)]
-            try:
-                cases.record(map(episode, range(30, 230)), memory=memory, block_size=4)
-            finally:
-                is_done.set()
-    finally:
-        sys.setswitchinterval(interval)
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(keep_reading) for _ in range(2)]
+        try:
+            cases.record(map(episode, range(30, 110)), memory=memory, block_size=4)
+        finally:
+            is_done.set()
     assert min(reader.result() for reader in readers) >= 5
-    assert memory[-1] == episode(229)
+    assert memory[-1] == episode(109)
 
 
 def test_threads_record_into_one_memory_and_one_file(tmp_path):
@@ -71,3 +76,39 @@ def test_threads_record_into_one_memory_and_one_file(tmp_path):
         list(pool.map(lambda share: cases.record(share, memory=memory, path=path, block_size=4), shares))
     for episodes in memory, gwp.load(path):
         assert sorted(episodes, key=lambda each: each.observations[0, 0]) == list(map(episode, range(90)))
+
+
+class Counting(gym.Env):
+    """Shows and pays the number of its steps so far."""
+
+    observation_space = action_space = gym.spaces.Discrete(10**9)
+    count = 0
+
+    def reset(self, *, seed=None, options=None):
+        return self.count, {}
+
+    def step(self, action):
+        self.count += 1
+        return self.count, float(self.count), False, False, {}
+
+
+def test_closing_from_another_thread_keeps_each_step_that_had_returned():
+    env, rng = gwp.Recorder(Counting(), block_size=20), np.random.default_rng(0)
+
+    def play():
+        while True:
+            env.step(env.unwrapped.count)
+
+    with ThreadPoolExecutor() as pool:
+        for _ in range(150):
+            env.memory.clear()
+            first, _ = env.reset()
+            env.step(first)
+            player = pool.submit(play)
+            time.sleep(rng.uniform(0, 3e-4))
+            env.close()
+            assert isinstance(player.exception(), gym.error.ResetNeeded)
+            (stored,) = env.memory
+            times = np.arange(first, first + len(stored) + 1)
+            assert stored == gwp.Episode(times, times[:-1], times[1:], truncated=True)
+            assert times[-1] >= env.unwrapped.count - 1

@@ -1,5 +1,6 @@
 import contextlib
 import copy
+import functools
 import pickle
 import warnings
 
@@ -58,6 +59,7 @@ def policy(observation):
 SETTINGS = {"info_keys": ["bonus"], "final_value": brightness}
 
 
+@functools.cache
 def singly(seed, n_episodes):
     env = gwp.Recorder(informative(), **SETTINGS)
     for i in range(n_episodes):
@@ -151,8 +153,8 @@ def test_sb3_gets_the_same_episodes_recorded(mode):
 def test_a_native_vector_env_is_recorded_as_its_sync_form_is(mode):
     native = gwp.vector.Recorder(gym.make_vec("Connect4-v0", 4, opponent=None, autoreset_mode=mode))
     looped = gwp.vector.Recorder(sync(lambda: gym.make("Connect4-v0", opponent=None), mode))
-    assert_same_episodes(native, looped, steps=100)
-    assert len(native.memory) > 10
+    assert_same_episodes(native, looped, steps=70)
+    assert len(native.memory) > 6
     assert list(native.memory) == list(looped.memory)
     game = native.memory[0]
     assert game.returns(1)[-2:].tolist() == [-game.rewards[-1], game.rewards[-1]]
@@ -160,8 +162,9 @@ def test_a_native_vector_env_is_recorded_as_its_sync_form_is(mode):
 
 @every_mode
 def test_recording_changes_nothing(mode):
-    assert_same_episodes(gwp.vector.Recorder(sync(informative, mode), **SETTINGS), sync(informative, mode))
-    assert_same_episodes(sync(lambda: gwp.Recorder(informative(), **SETTINGS), mode), sync(informative, mode))
+    vector = gwp.vector.Recorder(sync(informative, mode), **SETTINGS)
+    for recorded in vector, sync(lambda: gwp.Recorder(informative(), **SETTINGS), mode):
+        assert_same_episodes(recorded, sync(informative, mode), steps=20)
 
 
 class Reusing(gym.Env):

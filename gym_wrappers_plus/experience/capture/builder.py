@@ -28,7 +28,7 @@ from gym_wrappers_plus.experience.blocks import OPEN, TRUNCATED, Blocks
 from gym_wrappers_plus.experience.capture.buffers import OWNER, Buffer, Buffers, CopyRows
 from gym_wrappers_plus.experience.capture.infos import InfoPicker
 from gym_wrappers_plus.experience.capture.outbox import Outbox
-from gym_wrappers_plus.experience.capture.progress import IDLE, LOST, new_progress, start_next_blocks
+from gym_wrappers_plus.experience.capture.progress import IDLE, LOST, new_progress
 from gym_wrappers_plus.experience.dtypes import Ints, as_numbers
 from gym_wrappers_plus.experience.file.connection import is_writing
 from gym_wrappers_plus.experience.players import PAYOFFS
@@ -128,6 +128,10 @@ class BlockBuilder(abc.ABC):
     def _hand_over(self, block_size: int) -> None:
         """Pass to `_queue` the blocks that have ended, or have `block_size` steps."""
 
+    @abc.abstractmethod
+    def _starting_next_blocks(self, envs: Ints) -> list[Call]:
+        """Return the calls that move the progress of some envs past their blocks."""
+
     def _queue(self, envs: Ints, summaries: NDArray[Any], copy_rows: CopyRows, last_rows: int | Ints) -> None:
         """Put the blocks of some envs in the outbox, and start the next ones in their place.
 
@@ -144,7 +148,7 @@ class BlockBuilder(abc.ABC):
             going_on = envs[summaries["ending"] == OPEN]
             firsts, lasts = going_on * buffers.rows_per_env, self._current_rows(going_on)
             carrying = [(setitem, each.data, firsts, each.data.take(lasts, 0)) for each in buffers.all]
-        at_once((start_next_blocks, self._progress, envs), *carrying, *self._outbox.queueing(blocks))
+        at_once(*self._starting_next_blocks(envs), *carrying, *self._outbox.queueing(blocks))
 
     def _current_rows(self, envs: Ints) -> Ints:
         """Return the rows of some envs' latest observations."""
@@ -199,7 +203,8 @@ class BlockBuilder(abc.ABC):
     def _attach(self) -> None:
         """Set what a copy must not share with its original."""
         self._steps, self._starts = self._progress["steps"], self._progress["start"]
-        self._endings, self._envs = self._progress["ending"], np.arange(len(self._progress))
+        self._endings, self._episodes = self._progress["ending"], self._progress["episode"]
+        self._envs = np.arange(len(self._progress))
         self._pid: int | None = None  # of the process that records with it
         self.after_fork()
         notify_after_fork(self)

@@ -1,4 +1,7 @@
-"""The builder's fast path for one env, which indexes the buffers by Python integers."""
+"""The builder's fast path for one env, which indexes the buffers by Python integers.
+
+It calls no kernel, so a process that only records to a file never spends the half second that starts Numba.
+"""
 
 import math
 from operator import setitem
@@ -12,11 +15,12 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.score import ScoreReader
 from gym_wrappers_plus.core.single_layer import Step
-from gym_wrappers_plus.experience.atomic import at_once, locked
+from gym_wrappers_plus.experience.atomic import Call, at_once, locked
 from gym_wrappers_plus.experience.blocks import OPEN, SUMMARY, ending_of
 from gym_wrappers_plus.experience.capture.buffers import OWNER
 from gym_wrappers_plus.experience.capture.builder import ActionCopies, BlockBuilder, BuilderParts
 from gym_wrappers_plus.experience.capture.progress import IDLE, LOST
+from gym_wrappers_plus.experience.dtypes import Ints
 
 
 class SingleBuilder(BlockBuilder):
@@ -58,7 +62,7 @@ class SingleBuilder(BlockBuilder):
         if self._ending[0] == OPEN:
             self._cut()
         if not math.isnan(score := self._scores.at_reset(info)):
-            self._outbox.add_late_score(self._progress["episode"].item() - 1, score)
+            self._outbox.add_late_score(self._episodes.item() - 1, score)
         self._put_observation(0, observation, info)
         self._starts[0] = self._row[0] = 0
         self._ending[0], self._returns = OPEN, 0.0
@@ -147,3 +151,13 @@ class SingleBuilder(BlockBuilder):
             )  # `copy` goes field by field
             steps = summaries["steps"].item()
             self._queue(self._envs, summaries, lambda data: data[: steps + 1].copy(), steps)
+
+    def _starting_next_blocks(self, envs: Ints) -> list[Call]:
+        goes_on = self._ending[0] == OPEN
+        return [
+            (setitem, self._episodes, 0, self._episodes.item() + (not goes_on)),
+            (setitem, self._starts, 0, self._starts.item() + self._row[0] if goes_on else 0),
+            (setitem, self._row, 0, 0),
+            (setitem, self._ending, 0, OPEN if goes_on else IDLE),
+            (setitem, self._progress, "score", math.nan),
+        ]

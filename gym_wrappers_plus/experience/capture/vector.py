@@ -8,11 +8,11 @@ from gymnasium.error import ResetNeeded
 from gym_wrappers_plus.core.autoreset import Infos, Mask, StepKinds, final_observations
 from gym_wrappers_plus.core.score import VectorScoreReader
 from gym_wrappers_plus.core.vector_layer import VectorStep
-from gym_wrappers_plus.experience.atomic import locked
+from gym_wrappers_plus.experience.atomic import Call, locked
 from gym_wrappers_plus.experience.blocks import OPEN
 from gym_wrappers_plus.experience.capture.buffers import OWNER
 from gym_wrappers_plus.experience.capture.builder import ActionCopies, BlockBuilder, BuilderParts
-from gym_wrappers_plus.experience.capture.progress import count_step, find_due, locate
+from gym_wrappers_plus.experience.capture.progress import count_step, find_due, locate, start_next_blocks
 from gym_wrappers_plus.experience.copying import take_runs
 from gym_wrappers_plus.experience.dtypes import Ints
 
@@ -120,7 +120,7 @@ class VectorBuilder(BlockBuilder):
 
     def _add_late_scores(self, infos: Infos) -> None:
         if (scores := self._scores.at_reset(infos)) is not None:
-            previous_episodes = self._progress["episode"] - len(scores)
+            previous_episodes = self._episodes - len(scores)
             for env in np.flatnonzero(~np.isnan(scores)):
                 self._outbox.add_late_score(previous_episodes.item(env), scores.item(env))
 
@@ -129,3 +129,6 @@ class VectorBuilder(BlockBuilder):
             envs, edges = self._due_envs[:count], self._due_edges[: count + 1]
             first_rows, summaries = envs * self._buffers.rows_per_env, self._progress.take(envs)
             self._queue(envs, summaries, lambda data: take_runs(data, first_rows, edges), edges[1:] - 1)
+
+    def _starting_next_blocks(self, envs: Ints) -> list[Call]:
+        return [(start_next_blocks, self._progress, envs)]

@@ -57,11 +57,17 @@ def query_from_outside(path, statement="SELECT count(*) FROM blocks"):
     subprocess.run([sys.executable, "-I", "-S", "-c", program, path, statement], check=True)
 
 
-@pytest.mark.parametrize("last_line", ["", "raise KeyboardInterrupt"])
-def test_a_script_that_never_closes_keeps_every_step(path, last_line):
+@pytest.mark.parametrize(
+    ("recorder", "n_envs", "last_line"),
+    [
+        ('gwp.vector.Recorder(gym.make_vec("Pendulum-v1", 3)', 3, ""),
+        ('gwp.Recorder(gym.make("Pendulum-v1")', 1, "raise KeyboardInterrupt"),
+    ],
+)
+def test_a_script_that_never_closes_keeps_every_step(path, recorder, n_envs, last_line):
     program = f"""
 import sys, gymnasium as gym, gym_wrappers_plus as gwp
-envs = gwp.vector.Recorder(gym.make_vec("Pendulum-v1", 3), path=sys.argv[1])
+envs = {recorder}, path=sys.argv[1])
 envs.reset(seed=0)
 for _ in range(50):
     envs.step(envs.action_space.sample())
@@ -69,7 +75,7 @@ for _ in range(50):
 """
     result = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
     assert result.stderr.count("Traceback") == bool(last_line)
-    assert [(len(each), each.truncated) for each in gwp.load(path)] == [(50, True)] * 3
+    assert [(len(each), each.truncated) for each in gwp.load(path)] == [(50, True)] * n_envs
     assert list(path.parent.iterdir()) == [path]
 
 

@@ -118,7 +118,7 @@ def test_a_recorder_with_only_a_path_keeps_nothing(tmp_path):
     with gwp.Recorder(gym.make("CartPole-v1", max_episode_steps=5), path=tmp_path / "a.db") as env:
         sizes = []
         tracemalloc.start()
-        for n_episodes in 200, 1000:
+        for n_episodes in 100, 400:
             for _ in range(n_episodes):
                 env.reset(seed=0)
                 for _ in range(5):
@@ -127,7 +127,7 @@ def test_a_recorder_with_only_a_path_keeps_nothing(tmp_path):
             sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
     assert env.memory is None
-    assert sizes[1] - sizes[0] < 20_000
+    assert sizes[1] - sizes[0] < 10_000
 
 
 def test_odd_rewards_survive(tmp_path):
