@@ -1,4 +1,4 @@
-"""The commands, and the rule that a user's mistake is one line."""
+"""The entry point of `gwp`. It reports a user's mistake in one line, with no traceback."""
 
 import sys
 

@@ -68,6 +68,7 @@ def dm_control(
 def _keep(
     env: gym.Env[Any, Any], keep: str, positions: Any, velocities: Any, keep_clean: bool, evaluation: bool
 ) -> gym.Env[Any, Any]:
+    """Hide all but the positions or the velocities, each of which is given as indices or as a mask."""
     choices = {"positions": positions, "velocities": velocities}
     if check_bool("make", "evaluation", evaluation):
         env = TrackScore(env)

@@ -48,17 +48,19 @@ _ATARI = {  # Schulman et al. (2017)
 _PIXELS = _ATARI | {"policy": "CnnPolicy"}
 _STACKED = {"frame_stack": 4}  # PPO has no memory, and one observation of these IDs does not show the state
 
+_ATARI_FAMILIES = {"PomdpRam": _ATARI, "DeepMind": _PIXELS, "Flicker": _PIXELS | _STACKED}
+_CLASSIC_TASKS: dict[str, dict[str, Any]] = {"CartPole": _CARTPOLE, "Pendulum": _PENDULUM}
+
 
 def _settings(spec: EnvSpec) -> dict[str, Any]:
-    family = spec.name.partition("-")[0]
-    if family in ("PomdpRam", "DeepMind", "Flicker"):
-        return {"PomdpRam": _ATARI, "DeepMind": _PIXELS, "Flicker": _PIXELS | _STACKED}[family]
+    family, task = spec.name.partition("-")[0], spec.name.rpartition("-")[-1]
+    if family in _ATARI_FAMILIES:
+        return _ATARI_FAMILIES[family]
     if spec.name == "R2-CartPole":
         return _RANKED_CARTPOLE
-    is_pomdp = family in ("PomdpP", "PomdpV")
-    by_task: dict[str, dict[str, Any]] = {"CartPole": _CARTPOLE, "Pendulum": _PENDULUM}
-    task = by_task.get(spec.name.rpartition("-")[-1], _LOCOMOTION if is_pomdp else _BOARD_GAME)
-    return task | _STACKED if is_pomdp else task
+    if family in ("PomdpP", "PomdpV"):
+        return _CLASSIC_TASKS.get(task, _LOCOMOTION) | _STACKED
+    return _CLASSIC_TASKS.get(task, _BOARD_GAME)
 
 
 # The Zoo changes the settings that it reads, so each ID has its own. "default" serves the IDs of `gwp.register`.

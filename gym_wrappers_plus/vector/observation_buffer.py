@@ -45,7 +45,7 @@ class ObservationBuffer:
             and observation.dtype == space.dtype
         ):
             self.rows[env] = observation
-        else:
+        else:  # Gymnasium's `concatenate` casts it or refuses it
             try:
                 concatenate(space, [observation], _as_batch(space, self.rows[env : env + 1]))
             except (LookupError, TypeError, ValueError) as error:
@@ -65,6 +65,7 @@ class ObservationBuffer:
 
 
 def _record_dtype(space: Space[Any]) -> np.dtype[Any]:
+    """Return a dtype that holds one observation. It has objects in it if a part has no fixed size."""
     if isinstance(space, _ARRAY_SPACES):
         return np.dtype((space.dtype, space.shape))
     if isinstance(space, spaces.Dict | spaces.Tuple):

@@ -11,7 +11,7 @@ MAX_RESTARTS = 100
 
 
 def ended_score(info: Infos) -> Infos:
-    """Return what a reset adds to its info if the step with `info`, which the caller never sees, ended a game."""
+    """Return the `ended_score` entry for a reset's info, if a step inside that reset ended a game with `info`."""
     if "ended_score" in info:  # of several games, the first is the one that the agent played
         return {"ended_score": info["ended_score"]}
     return {"ended_score": info["score"]} if info.get("game_over") else {}

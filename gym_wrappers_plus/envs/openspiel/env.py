@@ -28,7 +28,10 @@ class _SavedGame(NamedTuple):
 
 
 def _check_render_mode(owner: str, name: str, mode: str | None) -> str | None:
-    if mode not in (None, "ansi"):  # on a TypeError, SB3 stops asking for "rgb_array"
+    if mode not in (
+        None,
+        "ansi",
+    ):  # SB3 asks for "rgb_array", and tries again without it only after a TypeError
         raise TypeError(f"{owner} needs {name} to be None or 'ansi', got {mode!r}")
     return mode
 
@@ -220,6 +223,7 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
             self._let_others_move()
 
     def _play_turn(self, move: int) -> None:
+        """Make the agent's move, and play on to its next turn."""
         before = self.get_layer_state() if isinstance(self._opponent, CallableOpponent) else None
         try:
             self._move(move)
@@ -235,7 +239,9 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
         self._rules.draw_chance(self._position, self._chance)
 
     def _let_others_move(self) -> None:
-        while (player := self._position.current_player()) != self._player and player >= 0:  # below 0: over
+        while (
+            player := self._position.current_player()
+        ) != self._player and player >= 0:  # negative at the end
             self._move(self._reply(player))
 
     def _reply(self, player: int) -> int:
@@ -248,11 +254,11 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
         return legal[int(self._chance.random() * len(legal))]
 
     def _pay_mover(self) -> float:
-        """Return the part of the mover's return that no reward has told yet."""
+        """Return the part of the mover's return that earlier rewards have not paid."""
         mover, paid, returns = self._player, self._paid, self._returns(self._position)
         if self.payoffs == "general":  # each player is paid on its own turn
             self._paid = (*paid[:mover], returns[mover], *paid[mover + 1 :])
-        else:  # one player's reward tells the others', so paying those too would count it twice
+        else:  # the others' rewards follow from the mover's, so their share counts as paid too
             self._paid = returns
         return returns[mover] - paid[mover]
 
