@@ -124,12 +124,8 @@ def _vector_of(
 
     n_workers = kwargs.pop("n_workers", 1)
     context = None if n_workers == 1 else kwargs.pop("context", None)  # without workers, it is the env's own
-    make_env = partial(_order_enforced, partial(create, **kwargs))
+    make_env = partial(create, **kwargs)
     return separate_envs(make_env, num_envs, autoreset_mode=mode, n_workers=n_workers, context=context)
-
-
-def _order_enforced(create: Callable[[], gym.Env[Any, Any]]) -> gym.Env[Any, Any]:
-    return gym.wrappers.OrderEnforcing(create())
 
 
 def _load(entry_point: Any) -> Any:
