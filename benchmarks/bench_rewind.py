@@ -7,6 +7,7 @@ from typing import Any
 
 import ale_py
 import gymnasium as gym
+import gymnasium_robotics
 import mujoco
 import numpy as np
 
@@ -15,6 +16,7 @@ from benchmarks.timing import Row, race
 from gym_wrappers_plus.core.layers import layers
 
 gym.register_envs(ale_py)
+gym.register_envs(gymnasium_robotics)
 
 
 class GraphWalk(gym.Env[int, int]):
@@ -150,9 +152,11 @@ def rows() -> Iterator[Row]:
     for id in ("CartPole-v1", "R2-CartPole-v0", "R2-Connect4-v0", "History-Pendulum-v0", "Taxi-v4"):
         yield against_pickle(id)
     yield expansion("R2-CartPole-v0", None)
+    yield expansion("CartPole-v1", 1)
     yield expansion("R2-Connect4-v0", 1)
     yield from graph_rows()
     yield mujoco_row("Humanoid-v5")
+    yield mujoco_row("PointMaze_UMaze-v3")
     yield stock_ale_row()
     yield vector_row("Connect4-v0", goal=1)
     yield vector_row("BinPacking-v0", goal=1)

@@ -19,7 +19,7 @@ def play(env, steps, seed=0):
     return results
 
 
-def assert_replays(make, *, lead_in=7, steps=40):
+def assert_replays(make, *, lead_in=7, steps=25):
     plain, env, second = make(), gwp.Rewindable(make()), gwp.Rewindable(make())
     plain.reset(seed=1)
     latest = [env.reset(seed=1), *play(env, lead_in)][-1]

@@ -158,7 +158,7 @@ class _FingerprintReader(pickle.Pickler):
             self.known_by_address.append(value)
             return _summary, (id(value),)
         if isinstance(value, generators.AnyGenerator):
-            self.streams.append(pickle.dumps(generators.get_generator_state(value)))
+            self.streams.append(generators.stream_reader(value)())
             return _summary, ()
         if isinstance(value, gym.Space):
             return _summary, (repr(value), *map(get_generator, generators.find_drawing_spaces(value, set())))

@@ -27,7 +27,6 @@ from gym_wrappers_plus.rewind.values.raw_memory import global_generators
 from gym_wrappers_plus.rewind.values.saving import Loader, SavedReference, Saver
 
 ONLOOKERS = (wrappers.PassiveEnvChecker, wrappers.HumanRendering)  # two builds may differ in these
-_NEVER_DRAW = (*ONLOOKERS, wrappers.OrderEnforcing, wrappers.TimeLimit)
 _SEED_STRIDE = 0x2545F4914F6CDD1D  # any large odd number
 
 # Numbers the positions of all envs. It starts at random, since states cross processes.
@@ -74,8 +73,6 @@ class Stack:
             if isinstance(each, Attributes | hooks.LayerHooks | hooks.LearnedHooks)
         ]
         refuse_early(stack, [functools.partial(part.capture, Saver(self.references)) for part in to_try])
-        if hooks.has_layer_hooks(stack[-1]) and any(map(_may_use_np_random, stack)):
-            self.parts.append(hooks.NpRandom(stack[-1]))
         self.parts += simulators
         self.global_streams: GlobalStreams | None = None
         if has_foreign_code:
@@ -228,6 +225,8 @@ def _parts_of(layer: Any, has_foreign_code: bool) -> list[Part]:
     parts: list[Part] = []
     if hooks.has_layer_hooks(layer):
         parts.append(hooks.LayerHooks(layer))
+        if not isinstance(layer, gym.Wrapper):
+            parts.append(hooks.NpRandom(layer))
     elif hooks.has_get_and_set_state(layer):
         parts += hooks.GetAndSetState(layer), hooks.NpRandom(layer)
         if isinstance(layer, gym.Wrapper):
@@ -266,8 +265,3 @@ def _stream_hooks(layers_and_parts: list[Any]) -> list[tuple[Callable[[int], Non
         for each in layers_and_parts
         if hasattr(type(each), "reseed_layer")
     ]
-
-
-def _may_use_np_random(layer: Any) -> bool:
-    """Tell a layer that may draw from the base env's generator. Ours have streams of their own, or save that one."""
-    return type(layer) not in _NEVER_DRAW and not type(layer).__module__.startswith("gym_wrappers_plus.")

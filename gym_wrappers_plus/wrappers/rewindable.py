@@ -73,7 +73,7 @@ class Rewindable(StackWrapper, RecordConstructorArgs):
 
     @property
     def position(self) -> int | None:
-        """A token that changes at every step and reset, and that `set_state` restores. None before a reset."""
+        """A number that is new after every step and reset, and that `set_state` restores. None before a reset."""
         return self._position
 
     @property
@@ -104,10 +104,12 @@ class Rewindable(StackWrapper, RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Infos]:
         results = self.env.step(action) if self._guard is None else self._guard.step(action)
-        observation, _, terminated, truncated, info = results
+        observation, reward, terminated, truncated, info = results
         self._position, self._has_ended = new_position(), terminated or truncated
         self._observation, self._info = copy_output(observation), copy_output(info) if info else {}
-        return copy_output(results) if self._copies else results
+        if self._copies:
+            return copy_output(observation), reward, terminated, truncated, copy_output(info) if info else {}
+        return results
 
     def get_state(self) -> State:
         """Capture the current state. It needs a `reset` first."""

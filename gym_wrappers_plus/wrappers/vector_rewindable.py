@@ -64,7 +64,7 @@ class VectorRewindable(VectorLayer):
 
     @property
     def position(self) -> int | None:
-        """A token that changes at every step and reset, and that `set_state` restores. None before a reset."""
+        """A number that is new after every step and reset, and that `set_state` restores. None before a reset."""
         return self._position
 
     @property

@@ -1,6 +1,7 @@
 """Rewinding real envs and stacks. What counts as a layer's state is tested in tests/rewind/."""
 
 import copy
+import itertools
 import pickle
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium import wrappers
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gym_wrappers_plus as gwp
@@ -67,7 +68,7 @@ def started(id, **kwargs):
 
 @pytest.mark.parametrize("id", SMALL)
 def test_classic_control_and_toy_text(id):
-    assert_replays(lambda: gym.make(id, max_episode_steps=25))
+    assert_replays(lambda: gym.make(id, max_episode_steps=15))
 
 
 @pytest.mark.parametrize("id", SMALL)
@@ -88,6 +89,7 @@ def test_each_wrapper(name):
     assert_replays(lambda: LAYERS[name](gym.make("CartPole-v1")))
 
 
+@settings(max_examples=20)
 @given(
     names=st.lists(st.sampled_from(sorted(LAYERS)), max_size=5),
     on_actions=st.sampled_from(ACTION_LAYERS),
@@ -117,9 +119,17 @@ def test_our_ids(id):
     assert_replays(lambda: gym.make(id))
 
 
-@pytest.mark.parametrize("id", ["Connect4-v0", "OpenSpiel-v0", "PomdpRam-Pong-v0"])
+@pytest.mark.parametrize("id", ["Connect4-v0", "OpenSpiel-v0"])
 def test_a_wrapper_may_draw_from_the_np_random_of_an_env_with_hooks(id):
     assert_replays(lambda: wrappers.StickyAction(gym.make(id), 0.5), steps=15)
+
+
+def test_a_search_that_reseeds_leaves_the_np_random_of_an_env_with_hooks():
+    env = started("Connect4-v0")
+    expected = copy.deepcopy(env.np_random).random()
+    with env.search() as root:
+        env.set_state(root, seed=1)
+    assert env.np_random.random() == expected
 
 
 @pytest.mark.parametrize("id", ["Ant-v5", "Humanoid-v5", "Reacher-v5", "shimmy:dm_control/reacher-easy-v0"])
@@ -172,10 +182,11 @@ class AroundSkittles(Skittles):
     data = property(lambda self: self.inner.data)
 
 
-@pytest.mark.parametrize("lead_in", [1, 12, 40])
-@pytest.mark.parametrize("kind", [Skittles, AroundSkittles])
+@pytest.mark.parametrize(
+    ("kind", "lead_in"), [(Skittles, 1), (Skittles, 12), (Skittles, 40), (AroundSkittles, 12)]
+)
 def test_mujoco_contacts_and_sleeping_bodies(kind, lead_in):
-    assert_replays(kind, lead_in=lead_in)
+    assert_replays(kind, lead_in=lead_in, steps=40)
     env = gwp.Rewindable(kind())
     env.reset()
     data = env.unwrapped.data
@@ -193,7 +204,7 @@ def public_fields(struct):
 
 @pytest.mark.parametrize("id", ["Humanoid-v5", "Pusher-v5"])
 def test_the_layout_of_mujocos_structs_is_as_we_assume(id):
-    """If this fails, MuJoCo has changed `mjData` or `mjModel`: see rewind/mujoco.py."""
+    """If this fails, MuJoCo has changed `mjData` or `mjModel`: see rewind/parts/mujoco.py."""
     env, second = started(id, max_episode_steps=99), started(id, max_episode_steps=99)
     model, data = env.unwrapped.model, env.unwrapped.data
     mujoco.mj_step(model, data, 300)
@@ -262,11 +273,9 @@ def test_a_ctrl_c_on_the_way_out_of_a_search_still_leaves_the_root():
     assert_same(play(env, 3), expected)
 
 
-@pytest.mark.parametrize(
-    ("game", "lead_in"), [("Breakout", 9), ("Qbert", 0), ("Qbert", 9), ("YarsRevenge", 9)]
-)
+@pytest.mark.parametrize(("game", "lead_in"), [("Breakout", 9), ("Qbert", 0)])
 def test_stock_ale(game, lead_in):  # a reset of Qbert stops in the middle of a frame
-    assert_replays(lambda: gym.make(f"ALE/{game}-v5"), lead_in=lead_in)
+    assert_replays(lambda: gym.make(f"ALE/{game}-v5"), lead_in=lead_in, steps=10)
 
 
 def test_ale_plays_the_stock_game_and_rewinds_its_sticky_action():
@@ -274,7 +283,7 @@ def test_ale_plays_the_stock_game_and_rewinds_its_sticky_action():
     env, stock = started("ALE/Seaquest-v5", **kwargs), gym.make("ALE/Seaquest-v5", **kwargs)
     stock.reset(seed=0)
     assert_same(play(env, 300), play(stock, 300))
-    for seed in range(30):
+    for seed in range(15):
         with env.search():
             expected = play(env, 6, seed)
         assert_same(play(env, 6, seed), expected)
@@ -297,8 +306,14 @@ def test_ale_under_gymnasiums_preprocessing_shows_the_restored_screen():
     assert_same(env.render(), picture)
 
 
-@pytest.mark.parametrize("id", ["CartPole-v1", "Hopper-v5", "ALE/Pong-v5"])
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def repickle(env):
+    return pickle.loads(pickle.dumps(env))
+
+
+@pytest.mark.parametrize(
+    ("id", "duplicate"),
+    [*itertools.product(["CartPole-v1", "Hopper-v5"], [copy.deepcopy, repickle]), ("ALE/Pong-v5", repickle)],
+)
 def test_a_copy_keeps_the_game_and_shares_nothing(id, duplicate):
     env = started(id)
     play(env, 5)

@@ -2,6 +2,7 @@
 
 They lack the two screen buffers, which show through wherever a frame is drawn short, and whether a frame is
 unfinished, as when Qbert starts or a board game thinks. Replaying from a slightly earlier state rebuilds both.
+So every few frames a timeline sets a *mark*: an `ALEState`, with a log of the frames played after it.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from gym_wrappers_plus.core.ale_internals import is_frame_finished
 if TYPE_CHECKING:
     from ale_py import Action, ALEInterface, ALEState
 
-# A frame under an action, with or without a paddle strength, or None for a reset.
+# An entry of a log: the action of one frame, with or without a paddle strength, or None for a reset.
 Event: TypeAlias = "Action | tuple[Action, float] | None"
 Marks: TypeAlias = "tuple[tuple[ALEState, tuple[Event, ...]], ...]"
 
@@ -26,7 +27,7 @@ _RARE_MARKS = 256  # frames between marks, when they are unlikely to be needed
 
 
 class Moment(NamedTuple):
-    """Restore the first mark, replay the events after every mark, then restore `end` if there is one."""
+    """What `Timeline.save` returns. To go back, load the first mark, replay every log, then load `end` if any."""
 
     marks: Marks
     end: ALEState | None = None
@@ -34,7 +35,7 @@ class Moment(NamedTuple):
 
 
 class Timeline:
-    """The recent past of an emulator: a few marked states, each with the events that followed it."""
+    """The recent past of an emulator, from which any of its moments can be restored."""
 
     def __init__(self, ale: ALEInterface, rom: str, shows_screens: bool) -> None:
         self._ale = ale
@@ -44,8 +45,8 @@ class Timeline:
         self._power_on = ale.cloneState()
         self._mark_every = math.inf if self._replays_whole_game else _RARE_MARKS
         self._marks: list[tuple[ALEState, list[Event]]] = [(self._power_on, [None])]
-        self._known_finished = False
-        # Unfinished frames rebuild no screen, so the past before them is kept a while.
+        self._known_finished = False  # whether the latest frame is known to have run to its end
+        # An unfinished frame rebuilds no screen, so after one the old marks stay until this many more are set.
         self._marks_to_wait = 0
 
     def expect_rewinds(self) -> None:
@@ -66,23 +67,25 @@ class Timeline:
 
     def open_log(self) -> list[Event]:
         """Return the list to which the caller appends the action of each frame that it is about to play."""
-        if len(self._marks[-1][1]) >= self._mark_every:
-            now = self._look()
+        _, log = self._marks[-1]
+        if len(log) >= self._mark_every:
+            now = self._clone_state()
             if self._known_finished:
-                self._forget()
-                self._marks.append((now, []))
+                self._drop_old_marks()
+                log = []
+                self._marks.append((now, log))
                 self._marks_to_wait -= 1
         self._known_finished = False
-        return self._marks[-1][1]
+        return log
 
     def save(self) -> Moment:
         """Capture the present."""
         if self._replays_whole_game:
             return Moment(self._frozen_marks())
-        now = self._look()
+        now = self._clone_state()
         if self._known_finished and not self._needs_screens:
             return Moment(((now, ()),))
-        self._forget()
+        self._drop_old_marks()
         return Moment(self._frozen_marks(), now if self._known_finished else None, self._marks_to_wait)
 
     def restore(self, moment: Moment) -> None:
@@ -109,7 +112,8 @@ class Timeline:
     def _frozen_marks(self) -> Marks:
         return tuple((state, tuple(log)) for state, log in self._marks)
 
-    def _look(self) -> ALEState:
+    def _clone_state(self) -> ALEState:
+        """Return the emulator's state, and note whether its frame is finished."""
         now = self._ale.cloneState()
         self._known_finished = is_frame_finished(now)
         if not self._known_finished:
@@ -117,12 +121,14 @@ class Timeline:
         return now
 
     def _finish_frame(self) -> None:
+        """Bring the emulator to the end of a frame, the only place where loading a state is exact."""
         if is_frame_finished(self._ale.cloneState()):
             return
         self._ale.reset_game()  # a board game may think for hours
         while not (is_frame_finished(self._ale.cloneState()) or self._ale.game_over()):
             self._ale.act(0)
 
-    def _forget(self) -> None:
+    def _drop_old_marks(self) -> None:
+        """Keep only as much of the past as a replay needs."""
         while self._marks_to_wait <= 0 and sum(len(log) for _, log in self._marks[1:]) >= _LEAD_IN:
             del self._marks[0]

@@ -12,6 +12,7 @@ from gym_wrappers_plus.rewind.parts.spaces import SPACE_ATTRIBUTES
 from gym_wrappers_plus.rewind.values.classify import (
     IMMUTABLE_TYPES,
     comes_from,
+    is_immutable,
     is_stateless,
     owner_of,
     slots_of,
@@ -27,7 +28,7 @@ _CONTAINERS = frozenset({list, tuple, dict})
 class Attributes(Part):
     """The attributes of a layer, except its bookkeeping, its `not_state`, the `constants`, and stateless values.
 
-    Any attribute may appear, vanish or change its type between two captures.
+    They are sorted by their types, and sorted again whenever one has appeared, vanished or become mutable.
     """
 
     def __init__(self, layer: Any, constants: Collection[str] = ()) -> None:
@@ -35,27 +36,26 @@ class Attributes(Part):
             raise refusal(layer, "it has __slots__; give it get_layer_state and set_layer_state")
         self._layer, self._constants = layer, constants
         self._attributes: dict[str, Any] = vars(layer)
-        self._read_not_state()
+        self._sort()
 
     def capture(self, saver: Saver) -> Any:
         attributes = self._attributes
-        if attributes.get("not_state") is not self._not_state:
-            self._read_not_state()
-        left_out = self._left_out
-        immutable, mutable, empty = attributes.copy(), {}, []
-        for name, value in attributes.items():
-            if name in left_out:
-                del immutable[name]
-            elif value is None:
-                empty.append(name)
-            elif type(value) not in IMMUTABLE_TYPES:
-                del immutable[name]
-                if type(value) in _CONTAINERS and not value:
-                    empty.append(name)
-                elif self._is_stateless(value):
-                    continue
-                mutable[name] = self._save(saver, name, value)
-        return immutable, mutable, empty, [*attributes]
+        if [*attributes] != self._names or attributes.get("not_state") is not self._not_state:
+            self._sort()
+        immutable, mutable, empty = attributes.copy(), {}, self._none_names
+        for name in self._not_immutable_names:
+            del immutable[name]
+        if not IMMUTABLE_TYPES.issuperset(map(type, immutable.values())):
+            self._sort()
+            return self.capture(saver)
+        for name in self._mutable_names:
+            value = attributes[name]
+            if value is None or (type(value) in _CONTAINERS and not value):
+                empty = [*empty, name]
+            elif self._is_stateless(value):
+                continue
+            mutable[name] = self._save(saver, name, value)
+        return immutable, mutable, empty, self._names
 
     def restore(self, saved: Any, loader: Loader) -> None:
         immutable, mutable, empty, names = saved
@@ -74,9 +74,15 @@ class Attributes(Part):
         if len(attributes) != len(names) or not loader.in_place:
             self._delete_all_but(names)
 
-    def _read_not_state(self) -> None:
-        self._not_state = self._attributes.get("not_state")
-        self._left_out = left_out_names(self._layer).union(self._constants)
+    def _sort(self) -> None:
+        attributes = self._attributes
+        left_out = left_out_names(self._layer).union(self._constants)
+        state = {name: value for name, value in attributes.items() if name not in left_out}
+        self._left_out_names = attributes.keys() & left_out
+        self._none_names = [name for name, value in state.items() if value is None]
+        self._mutable_names = [name for name, value in state.items() if not is_immutable(type(value))]
+        self._not_immutable_names = [*self._left_out_names, *self._mutable_names]
+        self._names, self._not_state = [*attributes], attributes.get("not_state")
 
     def _save(self, saver: Saver, name: str, value: Any) -> Any:
         saved_before = len(saver.memo)
@@ -95,9 +101,9 @@ class Attributes(Part):
 
     def _delete_all_but(self, names: list[str]) -> None:
         """Delete the attributes that have appeared since a capture."""
-        self._read_not_state()
-        for name in self._attributes.keys() - names - self._left_out:
-            if not self._is_stateless(self._attributes[name]):
+        for name in self._attributes.keys() - names:
+            is_left_out = name in left_out_names(self._layer) or name in self._constants
+            if not (is_left_out or self._is_stateless(self._attributes[name])):
                 del self._attributes[name]
 
     def _is_stateless(self, value: Any) -> bool:
@@ -110,7 +116,7 @@ class Attributes(Part):
     def _is_own_method(self, function: Any) -> bool:
         """Tell a method of the layer or of one of its attributes. It must follow its owner, so it is state."""
         owner = owner_of(function)
-        held = (value for name, value in self._attributes.items() if name not in self._left_out)
+        held = (value for name, value in self._attributes.items() if name not in self._left_out_names)
         return owner is not None and (owner is self._layer or any(owner is value for value in held))
 
 

@@ -3,9 +3,8 @@
 import functools
 from typing import Any
 
+from gym_wrappers_plus.core.foreign import KNOWN_PACKAGES
 from gym_wrappers_plus.rewind.values.saving import Loader, Saver
-
-KNOWN_PACKAGES = ("gymnasium.", "gym_wrappers_plus.", "ale_py.")
 
 
 class Part:

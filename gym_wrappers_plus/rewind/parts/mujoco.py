@@ -1,4 +1,4 @@
-"""A MuJoCo simulation, under Gymnasium or dm_control. This is the one place that knows how its structs are laid out.
+"""A MuJoCo simulation, under Gymnasium or dm_control. This is the one place that knows its structs' layout.
 
 `mj_copyData` is exact too, but each state would be a whole `MjData`: 450 kB and 0.4 ms to allocate, for a Humanoid's
 36 kB. And MuJoCo's own pickle leaves out how many bodies are awake.
@@ -17,7 +17,8 @@ from gym_wrappers_plus.rewind.values.classify import comes_from
 from gym_wrappers_plus.rewind.values.raw_memory import memory_at
 from gym_wrappers_plus.rewind.values.saving import Loader, Saver
 
-_ASSETS = ("tex_", "mesh_", "skin_", "bvh_", "oct_", "name", "paths")  # large, and fixed by the compiler
+# The fields of a model that are large, and fixed by the compiler: assets, names and the patterns of sparse matrices.
+_FIXED_FIELDS = ("tex_", "mesh_", "skin_", "bvh_", "oct_", "name", "paths", "B_", "D_", "M_", "map")
 _ALIGNMENT = 64  # bytes, of each array in a model's buffer
 _POINTER = np.dtype(np.uintp).itemsize
 
@@ -97,26 +98,24 @@ class _DataMemory:
 
     def __init__(self, layer: Any, data: Any) -> None:
         self._data = data
-        start, pointers_start = _address(data.solver_niter), _address(data.energy) + data.energy.nbytes
+        counters_start = _address(data.solver_niter)
+        counters_end = _address(data.energy) + data.energy.nbytes
         arrays = [each for each in map(data.__getattribute__, dir(data)) if isinstance(each, np.ndarray)]
-        count = sum(not start <= _address(array) < pointers_start for array in arrays)
-        count += len(("buffer", "arena", "contact"))
-        *pointers, signature = np.frombuffer(
-            memory_at(pointers_start, (count + 1) * _POINTER), np.uintp
-        ).tolist()
-        buffer, arena, *to_arrays = pointers
-        in_buffer = to_arrays.index(arena) if arena in to_arrays else 0
+        n_arrays = sum(not counters_start <= _address(array) < counters_end for array in arrays)
+        n_words = n_arrays + len(("buffer", "arena", "contact", "signature"))
+        words = memory_at(counters_end, n_words * _POINTER).cast("P")
+        buffer, arena, *pointers, signature = words
+        n_in_buffer = pointers.index(arena) if arena in pointers else 0
         if not (
-            in_buffer
+            n_in_buffer
             and signature == data.signature
-            and all(buffer <= each <= buffer + data.nbuffer for each in to_arrays[:in_buffer] if each)
-            and all(arena <= each <= arena + data.narena for each in to_arrays[in_buffer:] if each)
+            and all(buffer <= each <= buffer + data.nbuffer for each in pointers[:n_in_buffer] if each)
+            and all(arena <= each <= arena + data.narena for each in pointers[n_in_buffer:] if each)
         ):
             raise refusal(layer, "this version of MuJoCo lays out its MjData in an unknown way")
-        in_arena = (len(to_arrays) - in_buffer) * _POINTER
-        self._counters = memory_at(start, pointers_start - start)
+        self._counters = memory_at(counters_start, counters_end - counters_start)
         self._buffer, self._arena = memory_at(buffer, data.nbuffer), memory_at(arena, data.narena)
-        self._arena_pointers = memory_at(pointers_start + count * _POINTER - in_arena, in_arena)
+        self._arena_pointers = words[:-1][n_in_buffer - len(pointers) :].cast("B")
         self._arena_address = arena
         # These are addresses, so they stay this data's own.
         self._plugins = data.plugin_data.copy() if data.nplugin else None
@@ -171,7 +170,7 @@ def _options_span(model: Any) -> memoryview:
 
 
 def _fields(struct: Any) -> list[str]:
-    return [name for name in dir(struct) if not name.startswith(("_", *_ASSETS))]
+    return [name for name in dir(struct) if not name.startswith(("_", *_FIXED_FIELDS))]
 
 
 def _arrays(struct: Any) -> list[NDArray[Any]]:

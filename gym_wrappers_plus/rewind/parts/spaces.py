@@ -1,6 +1,5 @@
 """The action and observation spaces of a stack with foreign code, which may sample, replace or resize them."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,21 +32,17 @@ class SharedSpaces:
 
     def __init__(self, layers: Sequence[Any]) -> None:
         self.layers = [layer for layer in layers if _may_own_spaces(layer)]
-        is_single = isinstance(layers[-1], gym.Env)
-        places = [
-            (each, name) for name in (_SINGLE_SPACES if is_single else VECTOR_SPACES) for each in self.layers
-        ]
-        self._owners, self._names = zip(*places, strict=True)
-        self._n_action_places = len(self.layers) if is_single else len(places)
         self._loans: list[tuple[Any, Any]] = []  # each space with its own generator
         self._find_spaces()
         self.were_replaced = False
 
     def refresh(self) -> None:
         """Find the spaces again if the env has replaced one."""
-        if any(map(operator.is_not, map(getattr, self._owners, self._names), self._shown)):
-            self.were_replaced = True
-            self._find_spaces()
+        for layer, name, space in self._shown:
+            if getattr(layer, name) is not space:
+                self.were_replaced = True
+                self._find_spaces()
+                return
 
     def lend(self, generator: np.random.Generator) -> None:
         """Make the env's samples come from `generator`."""
@@ -68,9 +63,14 @@ class SharedSpaces:
         self._loans.clear()
 
     def _find_spaces(self) -> None:
-        shown, found_ids = [*map(getattr, self._owners, self._names)], set[int]()
-        self.action_spaces = find_drawing_spaces(shown[: self._n_action_places], found_ids)
-        self.observation_spaces = find_drawing_spaces(shown[self._n_action_places :], found_ids)
+        names = _SINGLE_SPACES if isinstance(self.layers[-1], gym.Env) else VECTOR_SPACES
+        shown = [(layer, name, getattr(layer, name)) for name in names for layer in self.layers]
+        always_lent = ("action_space",) if names is _SINGLE_SPACES else names
+        found_ids: set[int] = set()
+        self.action_spaces = find_drawing_spaces(
+            [space for _, name, space in shown if name in always_lent], found_ids
+        )
+        self.observation_spaces = find_drawing_spaces([space for _, _, space in shown], found_ids)
         self.resizable = [space for space in self.action_spaces if isinstance(space, gym.spaces.Discrete)]
         self._shown = shown
 

@@ -9,32 +9,41 @@ from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
+from numpy.random import PCG64, Generator, RandomState
 
 from gym_wrappers_plus.rewind.values.classify import is_immutable, is_stateless, owner_of
-from gym_wrappers_plus.rewind.values.raw_memory import NUMPY_GLOBAL, PYTHON_GLOBAL, native_fields
+from gym_wrappers_plus.rewind.values.raw_memory import (
+    ANY_SEED,
+    NUMPY_GLOBAL,
+    PYTHON_GLOBAL,
+    Pcg64State,
+    pcg64_memory,
+)
 
-AnyGenerator: TypeAlias = np.random.Generator | np.random.RandomState | random.Random
-GENERATOR_TYPES = frozenset({np.random.Generator, np.random.RandomState, random.Random})
+AnyGenerator: TypeAlias = Generator | RandomState | random.Random
+GENERATOR_TYPES = frozenset({Generator, RandomState, random.Random})
 GLOBAL_GENERATORS = (PYTHON_GLOBAL, NUMPY_GLOBAL)
 
-_ANY_SEED = np.random.SeedSequence(0)
 _LOW_128_BITS = 2**128 - 1
 
 
 def get_generator_state(generator: AnyGenerator) -> Any:
     """Return where a generator stands."""
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if isinstance(generator, np.random.RandomState):
+    if isinstance(generator, Generator):
+        bits = generator.bit_generator
+        return Pcg64State(pcg64_memory(bits)) if type(bits) is PCG64 else bits.state
+    if isinstance(generator, RandomState):
         return generator.get_state(legacy=False)
     return generator.getstate()
 
 
 def set_generator_state(generator: AnyGenerator, state: Any) -> None:
     """Put a generator where `get_generator_state` found one."""
-    if isinstance(generator, np.random.Generator):
+    if type(state) is Pcg64State:
+        pcg64_memory(generator.bit_generator)[:] = state  # type: ignore[union-attr]
+    elif isinstance(generator, Generator):
         generator.bit_generator.state = state
-    elif isinstance(generator, np.random.RandomState):
+    elif isinstance(generator, RandomState):
         generator.set_state(state)
     else:
         generator.setstate(state)
@@ -42,17 +51,19 @@ def set_generator_state(generator: AnyGenerator, state: Any) -> None:
 
 def blank_generator(state: Any) -> AnyGenerator:
     """Make a generator of the kind that takes this state."""
+    if type(state) is Pcg64State:
+        return Generator(PCG64(ANY_SEED))
     if not isinstance(state, dict):
         return random.Random(0)
-    bits = getattr(np.random, state["bit_generator"])(_ANY_SEED)
-    return np.random.RandomState(bits) if "has_gauss" in state else np.random.Generator(bits)
+    bits = getattr(np.random, state["bit_generator"])(ANY_SEED)
+    return RandomState(bits) if "has_gauss" in state else Generator(bits)
 
 
 def redraw(generator: AnyGenerator, seed: int) -> None:
     """Seed a generator in place, so that all who hold it see the new stream."""
-    if isinstance(generator, np.random.Generator):
+    if isinstance(generator, Generator):
         bits = generator.bit_generator
-        bits.state = _pcg64_state(seed) if type(bits) is np.random.PCG64 else type(bits)(seed).state
+        bits.state = _pcg64_state(seed) if type(bits) is PCG64 else type(bits)(seed).state
     elif isinstance(generator, random.Random):
         generator.seed(seed)
     else:
@@ -60,7 +71,7 @@ def redraw(generator: AnyGenerator, seed: int) -> None:
             generator.seed(divmod(seed, 2**32))
         except TypeError:  # a `RandomState` can seed only its default bit generator
             bits = getattr(np.random, get_generator_state(generator)["bit_generator"])(seed)
-            set_generator_state(generator, get_generator_state(np.random.RandomState(bits)))
+            set_generator_state(generator, get_generator_state(RandomState(bits)))
 
 
 def _pcg64_state(seed: int) -> Any:
@@ -70,12 +81,10 @@ def _pcg64_state(seed: int) -> Any:
     return {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
 
 
-@functools.lru_cache(maxsize=4096)
 def stream_reader(generator: AnyGenerator) -> Callable[[], bytes]:
-    """Return a quick function whose result changes once a freshly seeded generator is drawn from."""
-    source = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
-    if type(source) in (np.random.PCG64, random.Random):
-        return native_fields(source).tobytes
+    """Return a function that tells where a generator stands, as a value that `==` can compare."""
+    if isinstance(generator, Generator) and type(generator.bit_generator) is PCG64:
+        return pcg64_memory(generator.bit_generator).tobytes
     return lambda: pickle.dumps(get_generator_state(generator))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 PYTHON_GLOBAL: Any = random.random.__self__  # type: ignore[attr-defined]
 NUMPY_GLOBAL: Any = np.random.random.__self__  # type: ignore[attr-defined]
+ANY_SEED = np.random.SeedSequence(0)  # for a generator whose state is about to be replaced
 
 # Both global generators: NumPy's twister and its spare normal, then Python's twister and its spare normal.
 # Normals are drawn in pairs, and the second waits for the next call.
@@ -25,6 +26,7 @@ _LAST_INDEX = struct.pack("i", _WORDS)  # at which the next draw computes new wo
 _SPARE_NORMAL = struct.Struct("id")  # in NumPy: whether there is one, and its value
 _NO_SPARE_NORMAL = _SPARE_NORMAL.pack(0, 0.0)
 _MULTIPLIERS = np.random.PCG64(0).random_raw(_WORDS) | np.uint64(1)
+_UNKNOWN_LAYOUT = "Rewindable does not know how this Python or NumPy stores its generators"
 
 
 def memory_at(address: int, size: int, owner: object = None) -> memoryview:
@@ -34,10 +36,43 @@ def memory_at(address: int, size: int, owner: object = None) -> memoryview:
     return memoryview(array).cast("B")
 
 
-def native_fields(value: object) -> memoryview:
-    """Return a view of the C fields of an object. A bit generator and a `random.Random` keep their state there."""
+def _native_fields(value: object) -> memoryview:
+    """Return a view of the C fields of an object."""
     header = object.__basicsize__
     return memory_at(id(value) + header, type(value).__basicsize__ - header, value)
+
+
+class Pcg64State(bytes):
+    """A copy of a `pcg64_memory`. It pickles as NumPy's own dict, which is the same on every platform."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        bits = np.random.PCG64(ANY_SEED)
+        pcg64_memory.__wrapped__(bits)[:] = self
+        return dict, (bits.state,)
+
+
+@functools.lru_cache(maxsize=4096)
+def pcg64_memory(bits: np.random.PCG64) -> memoryview:
+    """Return a view of the state of NumPy's default bit generator. It is ten times quicker than `bits.state`."""
+    if type(bits) is not np.random.PCG64:
+        raise ValueError(f"The state of a PCG64 does not fit a {type(bits).__name__}")
+    return _native_fields(bits)[_find_pcg64_state() :]
+
+
+@functools.cache
+def _find_pcg64_state() -> int:
+    """Find where among its fields a `PCG64` starts its state, by giving one a value to look for."""
+    probe, twin, marker = np.random.PCG64(0), np.random.PCG64(1), 0x12345678
+    probe.state = {**probe.state, "has_uint32": 1, "uinteger": marker}
+    twin.state = probe.state
+    start = _native_fields(probe).tobytes().index(struct.pack("iI", 1, marker))
+    if (
+        _native_fields(probe)[start:] != _native_fields(twin)[start:]
+    ):  # then there is more here, such as a pointer
+        raise RuntimeError(_UNKNOWN_LAYOUT)
+    return start
 
 
 class GlobalGenerators:
@@ -54,14 +89,14 @@ class GlobalGenerators:
         self.generator = np.random.Generator(twister)
         size = _WORD_BYTES + len(_LAST_INDEX)
         self._numpy = memory_at(twister.ctypes.state_address, size, twister)
-        self._numpy_normal = native_fields(NUMPY_GLOBAL)[_find_spare_normal() :][: _SPARE_NORMAL.size]
-        self._python = native_fields(PYTHON_GLOBAL)[:size]
+        self._numpy_normal = _native_fields(NUMPY_GLOBAL)[_find_spare_normal() :][: _SPARE_NORMAL.size]
+        self._python = _native_fields(PYTHON_GLOBAL)[:size]
 
         # Check the layout against the accessors, before anything is written.
         numpy, (_, (*words, index), _) = twister.state["state"], PYTHON_GLOBAL.getstate()
         expected = [*numpy["key"].tolist(), numpy["pos"], index, *words]
         if [*self._numpy.cast("I"), *self._python.cast("I")] != expected:
-            raise RuntimeError("Rewindable does not know how this Python or NumPy stores its generators")
+            raise RuntimeError(_UNKNOWN_LAYOUT)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return global_generators, ()
@@ -92,4 +127,4 @@ def _find_spare_normal() -> int:
     """Find where among its fields a `RandomState` keeps its spare normal, by giving one a value to look for."""
     probe, marker = np.random.RandomState(0), 0.123456789
     probe.set_state(probe.get_state(legacy=False) | {"has_gauss": 1, "gauss": marker})
-    return native_fields(probe).tobytes().index(_SPARE_NORMAL.pack(1, marker))
+    return _native_fields(probe).tobytes().index(_SPARE_NORMAL.pack(1, marker))

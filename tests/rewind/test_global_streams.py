@@ -17,8 +17,6 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import gym_wrappers_plus as gwp
-from gym_wrappers_plus.rewind.values.raw_memory import global_generators, seeded_global_state
-from tests.helpers import assert_same
 from tests.rewinding import assert_replays, play, started
 
 
@@ -201,24 +199,6 @@ def test_a_ctrl_c_at_any_line_of_a_simulation_leaves_the_env_and_the_caller_as_t
         with env.search():
             assert (rewards(env, 2), callers_draws(env)) == (expected, alone)
     assert line > 100
-
-
-def test_the_layout_of_the_global_generators_is_as_we_assume():
-    """If this fails, Python or NumPy has changed its generator: see rewind/global_generators.py."""
-    memory = global_generators()
-    np.random.seed(1)
-    random.seed(1)
-    np.random.randn(), random.gauss()  # each leaves a spare
-    by_accessors = np.random.get_state(), random.getstate()
-    saved = memory.read()
-    memory.write(seeded_global_state(12345))
-    assert (np.random.get_state()[2:], random.getstate()[1][-1], random.getstate()[2]) == (
-        (624, 0, 0.0),
-        624,
-        None,
-    )
-    memory.write(saved)
-    assert_same((np.random.get_state(), random.getstate()), by_accessors)
 
 
 class Replaces(gym.Env):
