@@ -119,17 +119,16 @@ class _StackFaults(Corruption):
         self._faults = n_frames, zero_p, duplicate_p
         self._arguments = *self._faults, *noise_arguments(space, stack_stds, chosen.salt)
         self._dtype, self._size = kernel_dtype(space), stack_stds.size
-        self._is_native = self._dtype == space.dtype
         # On the screen, the range of the observations spans 0 to 255. Without a range, no noise is shown.
         span = float(frame.high.max()) - float(frame.low.min())
         self._picture_std = float(stds.max()) * (255 / span) if span else 0.0
 
     def one(self, observation: Any, seed: int, info: Infos) -> Any:
-        stack = observation if self._is_native else observation.astype(self._dtype)
+        stack = np.asarray(observation, self._dtype)
         blanked, frozen = _corrupt_stack(stack.ravel(), seed, *self._arguments)
         info["blanked"] = blanked or info.get("blanked", False)
         info["frozen_frames"] = max(frozen, info["frozen_frames"]) if "frozen_frames" in info else frozen
-        return stack if self._is_native else stack.astype(self.space.dtype)
+        return np.asarray(stack, self.space.dtype)
 
     def batch(self, observations: Any, seeds: Seeds, report: Report) -> Any:
         stacks = np.ascontiguousarray(observations, self._dtype)

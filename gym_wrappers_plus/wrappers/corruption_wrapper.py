@@ -126,10 +126,8 @@ class VectorCorruptionWrapper(VectorLayer):
         self.single_observation_space = self._declared_space = self._corruption.space
         self.observation_space = batch_space(self._declared_space, env.num_envs)
         self._seeds = VectorStepSeeds(stream_name(self), env.num_envs)
-        self._clean_batches, self._shown_batches = (
-            Batches(env.single_observation_space),
-            Batches(self._declared_space),
-        )
+        self._clean_batches = Batches(env.single_observation_space)
+        self._shown_batches = Batches(self._declared_space)
         self._everyone = np.ones(env.num_envs, np.bool_)
 
     def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:

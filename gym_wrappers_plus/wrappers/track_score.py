@@ -47,13 +47,8 @@ class TrackScore(SingleLayer, RecordConstructorArgs):
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.step_env(action)
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            self._score.step(info, reward, terminated or truncated),
-        )
+        info = self._score.step(info, reward, terminated or truncated)
+        return observation, reward, terminated, truncated, info
 
     def get_layer_state(self) -> Any:
         return self._score.total
