@@ -61,3 +61,12 @@ def test_the_copying_kernels_equal_numpys_indexing(shape, dtype):
     assert list(map(bytes, pack_runs([column, other], edges))) == runs
     taken = take_runs(column, np.array([500, 3]), edges[:3])
     assert_array_equal(taken, column[[500, *range(3, 42)]], strict=True)
+
+
+def test_a_view_that_is_held_elsewhere_outlasts_a_resize():
+    column = Column((), np.dtype(np.int64), 10)
+    column.write(0, np.arange(10))
+    view = column.data[2:]
+    column.allocate(10**6)
+    assert view.tolist() == column.data[2:].tolist() == list(range(2, 10))
+    assert not np.shares_memory(view, column.data)

@@ -8,7 +8,9 @@ import copy
 import functools
 import itertools
 import math
+import sys
 from operator import setitem
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -104,9 +106,11 @@ class Column:
         """Resize the array under the ring. In place, so that a large column never exists twice."""
         shape = (n_rows, *self._array.shape[1:])
         self._forget_view()
-        try:
-            self._array.resize(shape)
-        except ValueError:  # a traceback or a debugger also holds the array
+        # NumPy's own check for other references refuses every attribute on Python 3.14.
+        unshared = SimpleNamespace(array=np.empty(0))
+        if sys.getrefcount(self._array) == sys.getrefcount(unshared.array):
+            self._array.resize(shape, refcheck=False)
+        else:  # a traceback or a debugger also holds the array
             array = np.zeros(shape, self._array.dtype)
             array[: len(self._array)] = self._array[:n_rows]
             self._array = array
