@@ -51,9 +51,6 @@ def check_rollout(
     owner: str, rewards: Any, values: Any, next_values: Any, terminated: Any, truncated: Any, discount: Any
 ) -> Rollout:
     """Check the arguments of a target."""
-    if type(discount) is float and _are_laid_out(rewards, values, next_values, terminated, truncated):
-        discount = check_float(owner, "discount", discount, -1, 1)
-        return Rollout(rewards, values, next_values, terminated, truncated, discount, rewards.shape)
     rewards = np.asarray(rewards)
     if not 1 <= rewards.ndim <= 2:
         raise ValueError(f"{owner} needs rewards of shape (T,) or (T, N), got shape {rewards.shape}")
@@ -78,16 +75,6 @@ def check_rollout(
 def no_values(rewards: ArrayLike) -> Floats:
     """Return the zeros that stand in for values which a target does not take. They change no result's dtype."""
     return np.zeros(np.shape(rewards), _FLOAT32)
-
-
-def _are_laid_out(rewards: Any, values: Any, next_values: Any, terminated: Any, truncated: Any) -> bool:
-    """Tell whether arrays need no conversion. For a small rollout, converting takes longer than the target."""
-    for each in rewards, values, next_values, terminated, truncated:
-        if type(each) is not np.ndarray or each.shape != rewards.shape or not each.flags.c_contiguous:
-            return False
-    dtype = rewards.dtype
-    is_float = (dtype is _FLOAT32 or dtype is _FLOAT64) and dtype is values.dtype is next_values.dtype
-    return is_float and terminated.dtype is truncated.dtype is _BOOL and rewards.ndim == 2
 
 
 def _as_grid(owner: str, name: str, value: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:

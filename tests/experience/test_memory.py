@@ -127,16 +127,12 @@ def test_a_checkpoint_goes_on_as_the_original_does(out_of_band):
 
 
 def test_a_memory_grows_without_holding_a_column_twice():
-    memory, episode = gwp.EpisodeMemory(max_episodes=100), pictures(0, 10)
-    memory.store([episode] * 3)  # loads the kernels
-    tracemalloc.start()
-    try:
-        for length in [10] * 150 + [20] * 100:  # it grows again after its rings have wrapped
-            memory.store(pictures(0, length))
-            memory.sample(1)
-        assert tracemalloc.get_traced_memory()[1] < 1.3 * memory.nbytes
-    finally:
-        tracemalloc.stop()
+    memory, arrays = gwp.EpisodeMemory(max_episodes=20), set()
+    for length in [10] * 30 + [20] * 20:  # it grows again after its rings have wrapped
+        memory.store(pictures(0, length))
+        memory.sample(1)
+        arrays.add(id(memory._storage.columns["observations", "screen"]._array))
+    assert len(arrays) == 1
 
 
 def test_what_goes_in_and_comes_out_is_copied():
