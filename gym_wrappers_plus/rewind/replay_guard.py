@@ -90,9 +90,8 @@ class ReplayGuard(Part):
     def _guarded_step(self, position: int, key: Any, action: Any) -> Step:
         before = _take_fingerprint(self._stack)
         results: Step = self._stack.step(action)
-        play = _Play(
-            before, self._stack.drew_by_chance(), copy_output(results[: len(_COMPARED)]), new_position()
-        )
+        compared = copy_output(results[: len(_COMPARED)])
+        play = _Play(before, self._stack.drew_by_chance(), compared, new_position())
         first = self._first_plays.setdefault(position, {}).setdefault(key, play)
         if first is play:
             self._steps_left -= 1
@@ -161,7 +160,10 @@ class _FingerprintReader(pickle.Pickler):
             self.streams.append(generators.stream_reader(value)())
             return _summary, ()
         if isinstance(value, gym.Space):
-            return _summary, (repr(value), *map(get_generator, generators.find_drawing_spaces(value, set())))
+            return _summary, (
+                repr(value),
+                *map(get_generator, generators.find_drawing_spaces([value], set())),
+            )
         if type(value) in (itertools.cycle, itertools.count):  # which Python no longer pickles
             return _summary, (Saver({}).save(value),)
         return NotImplemented

@@ -21,12 +21,13 @@ from gym_wrappers_plus.rewind.parts.global_streams import GlobalStreams
 from gym_wrappers_plus.rewind.parts.mujoco import find_simulations
 from gym_wrappers_plus.rewind.parts.spaces import SharedSpaces, Spaces
 from gym_wrappers_plus.rewind.values.classify import comes_from
-from gym_wrappers_plus.rewind.values.generators import GLOBAL_GENERATORS, find_spaces, redraw, stream_reader
+from gym_wrappers_plus.rewind.values.generators import GLOBAL_GENERATORS, find_all, redraw, stream_reader
 from gym_wrappers_plus.rewind.values.large import LargeAttributes
 from gym_wrappers_plus.rewind.values.raw_memory import global_generators
 from gym_wrappers_plus.rewind.values.saving import Loader, SavedReference, Saver
 
 ONLOOKERS = (wrappers.PassiveEnvChecker, wrappers.HumanRendering)  # two builds may differ in these
+_MAY_REFUSE = (Attributes, hooks.LayerHooks, hooks.LearnedHooks)
 _SEED_STRIDE = 0x2545F4914F6CDD1D  # any large odd number
 
 # Numbers the positions of all envs. It starts at random, since states cross processes.
@@ -54,12 +55,16 @@ class Stack:
         self.build = tuple(map(describe_build, stack))
         has_foreign_code = any(map(runs_foreign_code, stack))
 
-        self.captured_layers = _down_to_get_state(stack)
-        simulators, inner_envs = _find_simulators(self.captured_layers[-1])
-        self.captured_layers += inner_envs
+        # The layers under the first that has `get_state` and `set_state` belong to its `_StackBelow`.
+        last = next(
+            (i for i, layer in enumerate(stack) if hooks.has_get_and_set_state(layer)), len(stack) - 1
+        )
+        simulators, inner_envs = _find_simulators(stack[last])
+        self.captured_layers = stack[: last + 1] + inner_envs
+        spaces = [space for layer in stack for space in (layer.action_space, layer.observation_space)]
         self._fixed = [
             *self.captured_layers,
-            *find_spaces([(layer.action_space, layer.observation_space) for layer in stack], set()),
+            *find_all(gym.Space, spaces, set(), holders=gym.Space),
             *(each for simulator in simulators for each in simulator.fixed_objects),
             *GLOBAL_GENERATORS,
             *([global_generators().generator] if has_foreign_code else []),
@@ -67,18 +72,14 @@ class Stack:
         self.references = {id(each): SavedReference(i) for i, each in enumerate(self._fixed)}
 
         self.parts = [part for layer in self.captured_layers for part in _parts_of(layer, has_foreign_code)]
-        to_try = [
-            each
-            for each in self.parts
-            if isinstance(each, Attributes | hooks.LayerHooks | hooks.LearnedHooks)
-        ]
-        refuse_early(stack, [functools.partial(part.capture, Saver(self.references)) for part in to_try])
+        may_refuse = (part for part in self.parts if isinstance(part, _MAY_REFUSE))
+        refuse_early(stack, [functools.partial(part.capture, Saver(self.references)) for part in may_refuse])
         self.parts += simulators
         self.global_streams: GlobalStreams | None = None
         if has_foreign_code:
-            spaces = SharedSpaces(stack)
-            self.global_streams = GlobalStreams(spaces)
-            self.parts += self.global_streams, Spaces(spaces)
+            shared_spaces = SharedSpaces(stack)
+            self.global_streams = GlobalStreams(shared_spaces)
+            self.parts += self.global_streams, Spaces(shared_spaces)
 
         self._large = LargeAttributes()
         self._reseeders = _stream_hooks([*self.captured_layers, *self.parts])
@@ -124,7 +125,7 @@ class Stack:
         for part, its_state in zip(self.parts, saved):  # noqa: B905
             part.restore(its_state, loader)
         if seed is not None:
-            self._reseed(first_stream_seed(seed), loader)
+            self._reseed(spread_seed(seed), loader)
 
     def drew_by_chance(self) -> bool:
         """Tell whether a stream may have been used since a restore with a seed."""
@@ -186,8 +187,8 @@ class _StackBelow(Part):
         return self._stack
 
 
-def first_stream_seed(seed: int) -> int:
-    """Turn the seed of `set_state` into that of the first stream. The next seeds are free for the other streams."""
+def spread_seed(seed: int) -> int:
+    """Map nearby seeds far apart, so that the numbers after each result are free to seed further streams."""
     return (seed + 1) * _SEED_STRIDE % 2**62
 
 
@@ -241,12 +242,6 @@ def _parts_of(layer: Any, has_foreign_code: bool) -> list[Part]:
     if hooks.has_learned_hooks(layer):
         parts.append(hooks.LearnedHooks(layer))
     return parts
-
-
-def _down_to_get_state(stack: list[Any]) -> list[Any]:
-    """Leave out the layers under the first that has `get_state` and `set_state`. See `_StackBelow`."""
-    last = next((i for i, layer in enumerate(stack) if hooks.has_get_and_set_state(layer)), len(stack))
-    return stack[: last + 1]
 
 
 def _find_simulators(base: Any) -> tuple[list[Any], list[Any]]:

@@ -70,9 +70,9 @@ class VectorRewindable(VectorLayer):
     @property
     def observation(self) -> Any:
         """The observations that came with the current state."""
-        return (
-            None if self._position is None else observation_batch(self.single_observation_space, self._latest)
-        )
+        if self._position is None:
+            return None
+        return observation_batch(self.single_observation_space, self._latest)
 
     @property
     def info(self) -> Infos:
@@ -92,7 +92,7 @@ class VectorRewindable(VectorLayer):
     def reset(self, *, seed: VectorSeed = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
         observations, infos, started = self._stack.reset(self.reset_envs, seed, options)
         kept = infos
-        if not started.all():
+        if not started.all():  # the other envs keep their infos
             kept = {}
             put_info_rows(kept, self.num_envs, ~started, self._get_infos(), ~started)
             put_info_rows(kept, self.num_envs, started, infos, started)
@@ -102,10 +102,10 @@ class VectorRewindable(VectorLayer):
     def step(self, actions: Any) -> VectorStep:
         results: VectorStep = self._stack.step(self.step_envs, actions)
         observations, _, terminated, truncated, infos = results
-        is_same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
-        self._remember(
-            observations, infos, self._latest["awaiting_reset"] if is_same_step else terminated | truncated
-        )
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:  # no env ever waits
+            self._remember(observations, infos, self._latest["awaiting_reset"])
+        else:
+            self._remember(observations, infos, terminated | truncated)
         return results
 
     def get_state(self) -> VectorState:

@@ -9,6 +9,7 @@ import itertools
 import logging
 import pickle
 import random
+import sys
 import types
 
 import gymnasium as gym
@@ -72,6 +73,7 @@ class Containers(Custom):
         self.point, self.colour = Point(0, []), Colour.RED
         self.settings, self.box = types.SimpleNamespace(level=0), pygame.Rect(0, 0, 1, 1)
         self.cells = np.array([[], [1]], object)
+        self.cells[1].append(self.cells)
 
     def move(self, action):
         self.grid[1][action] += 1
@@ -341,6 +343,15 @@ def test_an_open_file_is_refused_by_name_whenever_it_appears(tmp_path):
             env.get_state()
         with pytest.raises(TypeError, match=message):
             gwp.Rewindable(env.unwrapped)
+
+
+def test_a_chain_of_objects_past_the_recursion_limit_is_refused_by_name():
+    env = Custom()
+    env.chain = functools.reduce(
+        lambda friend, _: Unit(env, friend=friend), range(sys.getrecursionlimit()), None
+    )
+    with pytest.raises(TypeError, match="its attribute 'chain' is nested too deeply"):
+        gwp.Rewindable(env)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import gymnasium as gym
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from gym_wrappers_plus.core.gymnasium_internals import BOOKKEEPING, ELAPSED_STEPS
-from gym_wrappers_plus.rewind.parts.base import Part, refusal
+from gym_wrappers_plus.rewind.parts.base import LayerPart, refusal
 from gym_wrappers_plus.rewind.parts.spaces import SPACE_ATTRIBUTES
 from gym_wrappers_plus.rewind.values.classify import (
     IMMUTABLE_TYPES,
@@ -25,7 +25,7 @@ _NEVER_STATE = frozenset({"spec", "metadata", "render_mode", "not_state", *BOOKK
 _CONTAINERS = frozenset({list, tuple, dict})
 
 
-class Attributes(Part):
+class Attributes(LayerPart):
     """The attributes of a layer, except its bookkeeping, its `not_state`, the `constants`, and stateless values.
 
     They are sorted by their types, and sorted again whenever one has appeared, vanished or become mutable.
@@ -34,7 +34,8 @@ class Attributes(Part):
     def __init__(self, layer: Any, constants: Collection[str] = ()) -> None:
         if slots_of(type(layer)):
             raise refusal(layer, "it has __slots__; give it get_layer_state and set_layer_state")
-        self._layer, self._constants = layer, constants
+        super().__init__(layer)
+        self._constants = constants
         self._attributes: dict[str, Any] = vars(layer)
         self._sort()
 
@@ -42,7 +43,8 @@ class Attributes(Part):
         attributes = self._attributes
         if [*attributes] != self._names or attributes.get("not_state") is not self._not_state:
             self._sort()
-        immutable, mutable, empty = attributes.copy(), {}, self._none_names
+        immutable, mutable = attributes.copy(), {}
+        empty = self._none_names  # the names where a window may be opened later
         for name in self._not_immutable_names:
             del immutable[name]
         if not IMMUTABLE_TYPES.issuperset(map(type, immutable.values())):
@@ -76,7 +78,7 @@ class Attributes(Part):
 
     def _sort(self) -> None:
         attributes = self._attributes
-        left_out = left_out_names(self._layer).union(self._constants)
+        left_out = left_out_names(self.layer).union(self._constants)
         state = {name: value for name, value in attributes.items() if name not in left_out}
         self._left_out_names = attributes.keys() & left_out
         self._none_names = [name for name, value in state.items() if value is None]
@@ -88,12 +90,12 @@ class Attributes(Part):
         saved_before = len(saver.memo)
         try:
             saved = saver.save(value)
-        except NotPlainDataError as error:
-            (kind,) = error.args
+        except (NotPlainDataError, RecursionError) as error:
+            reason = "is nested too deeply to copy" if isinstance(error, RecursionError) else error
             raise refusal(
-                self._layer,
-                f"its attribute {name!r} holds a {kind.__name__}, which is not plain data. Give the layer "
-                "get_layer_state and set_layer_state, or list the name in its not_state if no step depends on it",
+                self.layer,
+                f"its attribute {name!r} {reason}. Give the layer get_layer_state and set_layer_state, or list the "
+                "name in its not_state if no step depends on it",
             ) from None
         if len(saver.memo) - saved_before >= LARGE:
             saver.large.append((self._attributes, name))
@@ -102,7 +104,7 @@ class Attributes(Part):
     def _delete_all_but(self, names: list[str]) -> None:
         """Delete the attributes that have appeared since a capture."""
         for name in self._attributes.keys() - names:
-            is_left_out = name in left_out_names(self._layer) or name in self._constants
+            is_left_out = name in left_out_names(self.layer) or name in self._constants
             if not (is_left_out or self._is_stateless(self._attributes[name])):
                 del self._attributes[name]
 
@@ -117,20 +119,17 @@ class Attributes(Part):
         """Tell a method of the layer or of one of its attributes. It must follow its owner, so it is state."""
         owner = owner_of(function)
         held = (value for name, value in self._attributes.items() if name not in self._left_out_names)
-        return owner is not None and (owner is self._layer or any(owner is value for value in held))
+        return owner is not None and (owner is self.layer or any(owner is value for value in held))
 
 
-class ElapsedSteps(Part):
+class ElapsedSteps(LayerPart):
     """The one attribute of a `TimeLimit` that changes. Nearly every stack has one, so it gets this quicker part."""
 
-    def __init__(self, layer: Any) -> None:
-        self._attributes: dict[str, Any] = vars(layer)
-
     def capture(self, saver: Saver) -> Any:
-        return self._attributes[ELAPSED_STEPS]
+        return getattr(self.layer, ELAPSED_STEPS)
 
     def restore(self, saved: Any, loader: Loader) -> None:
-        self._attributes[ELAPSED_STEPS] = saved
+        setattr(self.layer, ELAPSED_STEPS, saved)
 
 
 def bookkeeping_names(layer: Any) -> frozenset[str]:

@@ -26,6 +26,13 @@ class Part:
         return None
 
 
+class LayerPart(Part):
+    """A part that concerns one layer."""
+
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+
+
 def refusal(layer: object, reason: object) -> TypeError:
     """Make the error for a layer that cannot be captured."""
     return TypeError(f"Rewindable cannot capture {type(layer).__name__}: {reason}")

@@ -5,10 +5,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from gym_wrappers_plus.rewind.parts.base import Part, is_known_code, refusal
+from gym_wrappers_plus.rewind.parts.base import LayerPart, is_known_code, refusal
 from gym_wrappers_plus.rewind.values.generators import (
     GENERATOR_TYPES,
-    find_generators,
+    AnyGenerator,
+    find_all,
     get_generator_state,
     set_generator_state,
 )
@@ -17,65 +18,57 @@ from gym_wrappers_plus.rewind.values.saving import Loader, Saver
 _STEP_METHODS = ("step", "reset", "observation", "action", "reward", "observations", "actions", "rewards")
 
 
-class LayerHooks(Part):
+class LayerHooks(LayerPart):
     """What a layer's `get_layer_state` gives and its `set_layer_state` takes."""
 
     def __init__(self, layer: Any) -> None:
         check_hooks_cover_subclass(layer)
-        self._layer = layer
+        super().__init__(layer)
 
     def capture(self, saver: Saver) -> Any:
-        return ask_hook(self._layer, self._layer.get_layer_state)
+        return ask_hook(self.layer, self.layer.get_layer_state)
 
     def restore(self, saved: Any, loader: Loader) -> None:
-        self._layer.set_layer_state(saved)
+        self.layer.set_layer_state(saved)
         if loader.will_redraw:
-            for value in vars(self._layer).values():
+            for value in vars(self.layer).values():
                 if type(value) in GENERATOR_TYPES:
                     loader.generators[id(value)] = value
 
 
-class LearnedHooks(Part):
+class LearnedHooks(LayerPart):
     """What a layer's `get_learned_state` gives and its `set_learned_state` takes."""
 
-    def __init__(self, layer: Any) -> None:
-        self._layer = layer
-
     def capture(self, saver: Saver) -> Any:
-        return ask_hook(self._layer, self._layer.get_learned_state)
+        return ask_hook(self.layer, self.layer.get_learned_state)
 
     def restore(self, saved: Any, loader: Loader) -> None:
         if not loader.keep_learned:
-            self._layer.set_learned_state(saved)
+            self.layer.set_learned_state(saved)
 
 
-class GetAndSetState(Part):
+class GetAndSetState(LayerPart):
     """What a layer's `get_state` gives and its `set_state` takes. It is copied, since it is often live data."""
 
-    def __init__(self, layer: Any) -> None:
-        self._layer = layer
-
     def capture(self, saver: Saver) -> Any:
-        return copy.deepcopy(self._layer.get_state())
+        return copy.deepcopy(self.layer.get_state())
 
     def restore(self, saved: Any, loader: Loader) -> None:
-        self._layer.set_state(copy.deepcopy(saved))
+        self.layer.set_state(copy.deepcopy(saved))
         if loader.will_redraw:  # such a layer often keeps another env inside, so the search goes deep
-            skipped_ids = {id(each) for each in loader.fixed if each is not self._layer}
-            loader.generators.update({id(each): each for each in find_generators(self._layer, skipped_ids)})
+            skipped_ids = {id(each) for each in loader.fixed if each is not self.layer}
+            for generator in find_all(AnyGenerator, [self.layer], skipped_ids, holders=object):
+                loader.generators[id(generator)] = generator
 
 
-class NpRandom(Part):
+class NpRandom(LayerPart):
     """The `np_random` of a layer that saves itself. Its methods may leave that out, and yet wrappers draw from it."""
 
-    def __init__(self, layer: Any) -> None:
-        self._layer = layer
-
     def capture(self, saver: Saver) -> Any:
-        return get_generator_state(self._layer.np_random)
+        return get_generator_state(self.layer.np_random)
 
     def restore(self, saved: Any, loader: Loader) -> None:
-        generator = self._layer.np_random
+        generator = self.layer.np_random
         if loader.will_redraw:
             loader.generators[id(generator)] = generator
         else:

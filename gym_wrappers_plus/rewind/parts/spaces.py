@@ -67,10 +67,9 @@ class SharedSpaces:
         shown = [(layer, name, getattr(layer, name)) for name in names for layer in self.layers]
         always_lent = ("action_space",) if names is _SINGLE_SPACES else names
         found_ids: set[int] = set()
-        self.action_spaces = find_drawing_spaces(
-            [space for _, name, space in shown if name in always_lent], found_ids
-        )
-        self.observation_spaces = find_drawing_spaces([space for _, _, space in shown], found_ids)
+        lent = (space for _, name, space in shown if name in always_lent)
+        self.action_spaces = find_drawing_spaces(lent, found_ids)
+        self.observation_spaces = find_drawing_spaces((space for _, _, space in shown), found_ids)
         self.resizable = [space for space in self.action_spaces if isinstance(space, gym.spaces.Discrete)]
         self._shown = shown
 
@@ -85,9 +84,8 @@ class Spaces(Part):
     def capture(self, saver: Saver) -> Any:
         sizes, generators = self.editable_state()
         held = None
-        if (
-            self._spaces.were_replaced
-        ):  # a space that came later is kept by reference, with the caller's generator
+        if self._spaces.were_replaced:
+            # A space that came later is kept by reference, since its generator is the caller's.
             held = [
                 {name: saver.references.get(id(space), space) for name, space in spaces.items()}
                 for spaces in self._read_held()

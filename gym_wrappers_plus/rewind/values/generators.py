@@ -4,7 +4,7 @@ import functools
 import hashlib
 import pickle
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -12,18 +12,13 @@ import numpy as np
 from numpy.random import PCG64, Generator, RandomState
 
 from gym_wrappers_plus.rewind.values.classify import is_immutable, is_stateless, owner_of
-from gym_wrappers_plus.rewind.values.raw_memory import (
-    ANY_SEED,
-    NUMPY_GLOBAL,
-    PYTHON_GLOBAL,
-    Pcg64State,
-    pcg64_memory,
-)
+from gym_wrappers_plus.rewind.values.raw_memory import NUMPY_GLOBAL, PYTHON_GLOBAL, Pcg64State, pcg64_memory
 
 AnyGenerator: TypeAlias = Generator | RandomState | random.Random
 GENERATOR_TYPES = frozenset({Generator, RandomState, random.Random})
 GLOBAL_GENERATORS = (PYTHON_GLOBAL, NUMPY_GLOBAL)
 
+_ANY_SEED = np.random.SeedSequence(0)  # for a generator whose state is about to be replaced
 _LOW_128_BITS = 2**128 - 1
 
 
@@ -52,10 +47,10 @@ def set_generator_state(generator: AnyGenerator, state: Any) -> None:
 def blank_generator(state: Any) -> AnyGenerator:
     """Make a generator of the kind that takes this state."""
     if type(state) is Pcg64State:
-        return Generator(PCG64(ANY_SEED))
+        return Generator(PCG64(_ANY_SEED))
     if not isinstance(state, dict):
         return random.Random(0)
-    bits = getattr(np.random, state["bit_generator"])(ANY_SEED)
+    bits = getattr(np.random, state["bit_generator"])(_ANY_SEED)
     return RandomState(bits) if "has_gauss" in state else Generator(bits)
 
 
@@ -98,33 +93,22 @@ def holds_private_generator(function: Any) -> bool:
     return isinstance(owner, AnyGenerator) and owner not in GLOBAL_GENERATORS
 
 
-def find_generators(value: Any, skipped_ids: set[int]) -> Iterator[AnyGenerator]:
-    """Yield each generator in a value, its containers and its attributes, once."""
-    kind = type(value)
-    if id(value) in skipped_ids or is_immutable(kind) or is_stateless(kind):
-        return
-    skipped_ids.add(id(value))
-    if isinstance(value, AnyGenerator):
-        yield value
-        return
-    inside = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
-    for each in inside.values() if isinstance(inside, dict) else inside:
-        yield from find_generators(each, skipped_ids)
-
-
-def find_spaces(value: Any, skipped_ids: set[int]) -> Iterator[gym.Space[Any]]:
-    """Yield each space in a space or a container, at any depth, once."""
-    if id(value) in skipped_ids or not isinstance(value, gym.Space | list | tuple | dict):
-        return
-    if isinstance(value, gym.Space):
+def find_all(kind: Any, values: Iterable[Any], skipped_ids: set[int], holders: type) -> Iterator[Any]:
+    """Yield each instance of `kind` among some values, once. Look inside containers, and inside `holders`."""
+    for value in values:
+        if id(value) in skipped_ids or is_immutable(type(value)) or is_stateless(type(value)):
+            continue
         skipped_ids.add(id(value))
-        yield value
-        value = vars(value)
-    for each in value.values() if isinstance(value, dict) else value:
-        yield from find_spaces(each, skipped_ids)
+        if isinstance(value, kind):
+            yield value
+        if isinstance(value, list | tuple | dict):
+            items = value.values() if isinstance(value, dict) else value
+            yield from find_all(kind, items, skipped_ids, holders)
+        elif isinstance(value, holders):
+            yield from find_all(kind, getattr(value, "__dict__", {}).values(), skipped_ids, holders)
 
 
-def find_drawing_spaces(value: Any, skipped_ids: set[int]) -> list[gym.Space[Any]]:
+def find_drawing_spaces(spaces: Iterable[Any], skipped_ids: set[int]) -> list[gym.Space[Any]]:
     """List the spaces whose `sample` uses their own generator. A Dict or a Tuple leaves that to its parts."""
-    spaces = find_spaces(value, skipped_ids)
-    return [space for space in spaces if type(space) not in (gym.spaces.Dict, gym.spaces.Tuple)]
+    found = find_all(gym.Space, spaces, skipped_ids, holders=gym.Space)
+    return [space for space in found if type(space) not in (gym.spaces.Dict, gym.spaces.Tuple)]

@@ -8,13 +8,13 @@ import ctypes
 import functools
 import random
 import struct
+import threading
 from typing import Any, TypeAlias
 
 import numpy as np
 
 PYTHON_GLOBAL: Any = random.random.__self__  # type: ignore[attr-defined]
 NUMPY_GLOBAL: Any = np.random.random.__self__  # type: ignore[attr-defined]
-ANY_SEED = np.random.SeedSequence(0)  # for a generator whose state is about to be replaced
 
 # Both global generators: NumPy's twister and its spare normal, then Python's twister and its spare normal.
 # Normals are drawn in pairs, and the second waits for the next call.
@@ -48,8 +48,8 @@ class Pcg64State(bytes):
     __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        bits = np.random.PCG64(ANY_SEED)
-        pcg64_memory.__wrapped__(bits)[:] = self
+        bits = _scratch_pcg64(threading.get_ident())
+        pcg64_memory(bits)[:] = self
         return dict, (bits.state,)
 
 
@@ -61,6 +61,12 @@ def pcg64_memory(bits: np.random.PCG64) -> memoryview:
     return _native_fields(bits)[_find_pcg64_state() :]
 
 
+@functools.lru_cache
+def _scratch_pcg64(thread: int) -> np.random.PCG64:
+    """Return a bit generator that only one thread writes to. Making a new one would double the time to pickle."""
+    return np.random.PCG64(0)
+
+
 @functools.cache
 def _find_pcg64_state() -> int:
     """Find where among its fields a `PCG64` starts its state, by giving one a value to look for."""
@@ -68,9 +74,8 @@ def _find_pcg64_state() -> int:
     probe.state = {**probe.state, "has_uint32": 1, "uinteger": marker}
     twin.state = probe.state
     start = _native_fields(probe).tobytes().index(struct.pack("iI", 1, marker))
-    if (
-        _native_fields(probe)[start:] != _native_fields(twin)[start:]
-    ):  # then there is more here, such as a pointer
+    # The twins would differ if there were more than the state here, such as a pointer.
+    if _native_fields(probe)[start:] != _native_fields(twin)[start:]:
         raise RuntimeError(_UNKNOWN_LAYOUT)
     return start
 

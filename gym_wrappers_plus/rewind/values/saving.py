@@ -31,7 +31,10 @@ _BUILT_IN_CONTAINERS = (list, dict, set, collections.deque)
 
 
 class NotPlainDataError(TypeError):
-    """A value cannot be copied. The argument is its type."""
+    """A value of some type cannot be copied."""
+
+    def __init__(self, kind: type) -> None:
+        super().__init__(f"holds a {kind.__name__}, which is not plain data")
 
 
 class Saver:
@@ -123,17 +126,23 @@ class SavedReference(Saved):
         return loader.fixed[self.index]
 
 
-@dataclass(eq=False)
-class SavedHandle(Saved):
-    """A window, a clock or a lock, deep inside an attribute. In a pickle it becomes None."""
+class SavedWithOrigin(Saved):
+    """Keeps the very object that it stands for, to refill it in place. That `origin` is None after pickling."""
 
-    handle: Any
+    origin: Any
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SavedHandle, (None,)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"origin": None}
+
+
+class SavedHandle(SavedWithOrigin):
+    """A window, a clock or a lock, deep inside an attribute. It stays as it is."""
+
+    def __init__(self, saver: Saver, origin: Any) -> None:
+        self.origin = origin
 
     def load(self, loader: Loader) -> Any:
-        return self.handle
+        return self.origin
 
 
 class SavedCopy(Saved):
@@ -149,16 +158,13 @@ class SavedCopy(Saved):
         return copy.deepcopy(self.value)
 
 
-class SavedGenerator(Saved):
-    """Where a random generator stood. The generator itself, `origin`, is left out of a pickle."""
+class SavedGenerator(SavedWithOrigin):
+    """Where a random generator stood."""
 
     def __init__(self, saver: Saver, origin: AnyGenerator) -> None:
         self.origin, self.state = origin, generators.get_generator_state(origin)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"origin": None, "state": self.state}
-
-    def load(self, loader: Loader) -> AnyGenerator:
+    def load(self, loader: Loader) -> Any:
         generator = self.origin if loader.in_place else generators.blank_generator(self.state)
         if loader.will_redraw:
             loader.generators[id(generator)] = generator
@@ -171,7 +177,7 @@ class SavedSpace(Saved):
     """The generators of a space that a layer holds for its own use, such as that of its goals."""
 
     def __init__(self, saver: Saver, space: gym.Space[Any]) -> None:
-        self.spaces = space, generators.find_drawing_spaces(space, set(saver.references))
+        self.spaces = space, generators.find_drawing_spaces([space], set(saver.references))
         _, drawing = self.spaces
         for each in drawing:
             if get_generator(each) is None:  # its first sample would seed it from the system
@@ -185,8 +191,8 @@ class SavedSpace(Saved):
         return space
 
 
-class SavedObject(Saved):
-    """The attributes of a plain object. The object itself, `origin`, is left out of a pickle."""
+class SavedObject(SavedWithOrigin):
+    """The attributes of a plain object."""
 
     def __init__(self, saver: Saver, origin: Any) -> None:
         self.origin = origin
@@ -198,9 +204,6 @@ class SavedObject(Saved):
             name: getattr(origin, name) for name in classify.slots_of(self.kind) if hasattr(origin, name)
         }
         self.attributes = _map_values(saver.save, {**getattr(origin, "__dict__", {}), **in_slots})
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"origin": None}
 
     def load(self, loader: Loader) -> Any:
         if loader.in_place:
@@ -221,8 +224,8 @@ class SavedObject(Saved):
         return value
 
 
-class SavedContainer(Saved):
-    """The contents of a list, deque, set or dict, of any subclass. `origin` is left out of a pickle."""
+class SavedContainer(SavedWithOrigin):
+    """The contents of a list, deque, set or dict, of any subclass."""
 
     values: list[Any] | None = None  # of a dict, whose keys are the items
     empty: Any = None  # an empty twin, which has what `kind()` would lose, such as a deque's maxlen
@@ -245,9 +248,6 @@ class SavedContainer(Saved):
             self.empty.clear()
             if getattr(origin, "__dict__", origin) is not origin:  # some dicts serve as their own `__dict__`
                 self.attributes = _map_values(saver.save, vars(origin))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"origin": None}
 
     def load(self, loader: Loader) -> Any:
         if loader.in_place:
@@ -278,7 +278,7 @@ def refill_set(container: set[Any], items: list[Any]) -> None:
 
 
 def _map_values(function: Callable[[Any], Any], attributes: dict[str, Any]) -> dict[str, Any]:
-    return {name: function(value) for name, value in attributes.items()}
+    return dict(zip(attributes, map(function, attributes.values()), strict=True))
 
 
 class SavedObjectArray(Saved):
@@ -394,10 +394,10 @@ _WAYS_BY_TYPE: dict[type, _WayToSave] = {
 def _way_to_save(kind: type) -> _WayToSave:
     if kind in _WAYS_BY_TYPE:
         return _WAYS_BY_TYPE[kind]
-    if classify.is_stateless(kind) and classify.is_handle(kind):
-        return lambda saver, handle: SavedHandle(handle)
-    if classify.is_stateless(kind) or classify.is_immutable(kind):
+    if classify.is_immutable(kind) or (classify.is_stateless(kind) and not classify.is_handle(kind)):
         return lambda saver, value: value
+    if classify.is_handle(kind):
+        return SavedHandle
     if issubclass(kind, AnyGenerator) and kind is not random.SystemRandom:
         return SavedGenerator
     if issubclass(kind, gym.Space):

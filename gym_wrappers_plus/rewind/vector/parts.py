@@ -26,6 +26,9 @@ from gym_wrappers_plus.rewind.vector.state import BatchAttributes
 class VectorPart:
     """One share of a vector's state: arrays with a row for each env, and whatever the envs share."""
 
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+
     def capture(self) -> tuple[LayerState, Any]:
         """Return the rows and what is shared, as data that nobody changes afterwards."""
         raise NotImplementedError
@@ -44,18 +47,19 @@ class VectorHooks(VectorPart):
 
     def __init__(self, layer: Any) -> None:
         hooks.check_hooks_cover_subclass(layer)
-        self._layer, self._learns = layer, hooks.has_learned_hooks(layer)
+        super().__init__(layer)
+        self._learns = hooks.has_learned_hooks(layer)
         # Anybody else's `reseed_layer` may redraw a stream that is not named as one.
         self._has_foreign_reseed = hasattr(layer, "reseed_layer") and not is_known_code(layer.reseed_layer)
         self._as_seeded: LayerState = {}
 
     def capture(self) -> tuple[LayerState, Any]:
-        layer = self._layer
+        layer = self.layer
         rows = hooks.ask_hook(layer, layer.get_layer_state)
         return rows, hooks.ask_hook(layer, layer.get_learned_state) if self._learns else None
 
     def restore(self, rows: LayerState, shared: Any, seed: int | None, keep_learned: bool) -> None:
-        layer = self._layer
+        layer = self.layer
         layer.set_layer_state(rows)
         if self._learns and not keep_learned:
             layer.set_learned_state(shared)
@@ -67,13 +71,13 @@ class VectorHooks(VectorPart):
     def drew_by_chance(self, steps: int) -> Mask | bool:
         if not self._as_seeded:
             return self._has_foreign_reseed
-        rows = self._layer.get_layer_state()
+        rows = self.layer.get_layer_state()
         changes = (rows[key] != as_seeded for key, as_seeded in self._as_seeded.items())
         by_env = (each if each.ndim == 1 else each.reshape(len(each), -1).any(axis=1) for each in changes)
         return functools.reduce(np.logical_or, by_env)  # type: ignore[no-any-return]
 
     def _reseed(self, seed: int, streams: list[str]) -> None:
-        layer = self._layer
+        layer = self.layer
         if not hasattr(layer, "reseed_layer"):
             raise refusal(layer, "it has a random stream, and no reseed_layer(seeds) to redraw it")
         layer.reseed_layer(seeds_of_envs(seed, layer.num_envs))
@@ -100,56 +104,50 @@ _STATISTICS_WRAPPERS: dict[type, _Names] = {
 class Statistics(VectorPart):
     """One of Gymnasium's wrappers that keep statistics, whose attributes are known by name."""
 
-    def __init__(self, layer: Any) -> None:
-        self._layer, self._names = layer, _STATISTICS_WRAPPERS[type(layer)]
-
     def capture(self) -> tuple[LayerState, Any]:
-        attributes, names = vars(self._layer), self._names
+        attributes, names = vars(self.layer), _STATISTICS_WRAPPERS[type(self.layer)]
         shared = {name: copy.copy(attributes[name]) for name in (*names.shared, *names.learned)}
         return {name: attributes[name].copy() for name in names.per_env}, shared
 
     def restore(self, rows: LayerState, shared: Any, seed: int | None, keep_learned: bool) -> None:
-        attributes = vars(self._layer)
+        attributes, names = vars(self.layer), _STATISTICS_WRAPPERS[type(self.layer)]
         attributes.update({name: array.copy() for name, array in rows.items()})
-        attributes.update({name: copy.copy(shared[name]) for name in self._names.shared})
+        attributes.update({name: copy.copy(shared[name]) for name in names.shared})
         if not keep_learned:
-            for name in self._names.learned:  # in place, since an evaluation env may share them
+            for name in names.learned:  # in place, since an evaluation env may share them
                 vars(attributes[name]).update(vars(shared[name]))
 
 
 class SharedNpRandom(VectorPart):
     """The `np_random` of a vector env, from which anybody's wrapper may draw for any env."""
 
-    def __init__(self, envs: Any) -> None:
-        self._envs = envs
-
     def capture(self) -> tuple[LayerState, Any]:
-        return {}, generators.get_generator_state(self._envs.np_random)
+        return {}, generators.get_generator_state(self.layer.np_random)
 
     def restore(self, rows: LayerState, shared: Any, seed: int | None, keep_learned: bool) -> None:
         if seed is None:
-            generators.set_generator_state(self._envs.np_random, shared)
+            generators.set_generator_state(self.layer.np_random, shared)
         else:
-            generators.redraw(self._envs.np_random, seed)
+            generators.redraw(self.layer.np_random, seed)
             self._as_seeded = self._read_stream()
 
     def drew_by_chance(self, steps: int) -> Mask | bool:
         return self._read_stream() != self._as_seeded
 
     def _read_stream(self) -> bytes:
-        return generators.stream_reader(self._envs.np_random)()
+        return generators.stream_reader(self.layer.np_random)()
 
 
 class CartPoles(SharedNpRandom):
     """Gymnasium's `CartPoleVectorEnv`. One generator serves all envs, and only to start their episodes."""
 
     def capture(self) -> tuple[LayerState, Any]:
-        envs, (_, stream) = self._envs, super().capture()
+        envs, (_, stream) = self.layer, super().capture()
         rows = {"state": envs.state.T.copy(), "steps": envs.steps.copy(), "ended": envs.prev_done.copy()}
         return rows, (stream, envs.low, envs.high)
 
     def restore(self, rows: LayerState, shared: Any, seed: int | None, keep_learned: bool) -> None:
-        envs = self._envs
+        envs = self.layer
         stream, envs.low, envs.high = shared
         super().restore(rows, stream, seed, keep_learned)
         envs.state = rows["state"].T.copy()
@@ -157,13 +155,14 @@ class CartPoles(SharedNpRandom):
         self._steps_when_restored = rows["steps"]
 
     def drew_by_chance(self, steps: int) -> Mask | bool:
-        return super().drew_by_chance(steps) and self._envs.steps != self._steps_when_restored + steps
+        return super().drew_by_chance(steps) and self.layer.steps != self._steps_when_restored + steps
 
 
 class SharedGlobalStreams(VectorPart):
     """The global generators, from which anybody's wrapper may draw for any env."""
 
-    def __init__(self, streams: GlobalStreams) -> None:
+    def __init__(self, layer: Any, streams: GlobalStreams) -> None:
+        super().__init__(layer)
         self._streams = streams
 
     def capture(self) -> tuple[LayerState, Any]:
@@ -182,31 +181,28 @@ class SharedGlobalStreams(VectorPart):
 class ImmutableAttributes(VectorPart):
     """Anybody's wrapper without hooks. It may hold no array or list, since nobody can tell which env owns what."""
 
-    def __init__(self, layer: Any) -> None:
-        self._layer = layer
-
     def capture(self) -> tuple[LayerState, Any]:
         attributes = self._read()
         for name, value in attributes.items():
             if not is_immutable(type(value)):
                 raise refusal(
-                    self._layer,
+                    self.layer,
                     f"its attribute {name!r} holds a {type(value).__name__}, which may have a part for each env. "
                     "Give the layer get_layer_state and set_layer_state, or list the name in its not_state if it "
                     "never changes",
                 )
-        return {}, BatchAttributes(type(self._layer).__name__, attributes)
+        return {}, BatchAttributes(type(self.layer).__name__, attributes)
 
     def restore(self, rows: LayerState, shared: Any, seed: int | None, keep_learned: bool) -> None:
         for name in self._read().keys() - shared.attributes.keys():
-            delattr(self._layer, name)
-        vars(self._layer).update(shared.attributes)
+            delattr(self.layer, name)
+        vars(self.layer).update(shared.attributes)
 
     def _read(self) -> dict[str, Any]:
-        left_out = left_out_names(self._layer)
+        left_out = left_out_names(self.layer)
         return {
             name: value
-            for name, value in vars(self._layer).items()
+            for name, value in vars(self.layer).items()
             if name not in left_out
             and name.removeprefix("_") not in VECTOR_SPACES
             and (not is_stateless(type(value)) or generators.holds_private_generator(value))

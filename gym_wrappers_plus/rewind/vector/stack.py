@@ -14,7 +14,7 @@ from gym_wrappers_plus.rewind.parts.base import runs_foreign_code
 from gym_wrappers_plus.rewind.parts.global_streams import GlobalStreams
 from gym_wrappers_plus.rewind.parts.spaces import SharedSpaces
 from gym_wrappers_plus.rewind.search_block import holding_back_ctrl_c
-from gym_wrappers_plus.rewind.stack import draws_unseen, first_stream_seed, refuse_early, set_planning
+from gym_wrappers_plus.rewind.stack import draws_unseen, refuse_early, set_planning, spread_seed
 from gym_wrappers_plus.rewind.vector.parts import SharedGlobalStreams, SharedNpRandom, part_of
 from gym_wrappers_plus.rewind.vector.sub_envs import SubEnvs, has_sub_envs
 
@@ -41,7 +41,7 @@ class VectorStack:
         self._global_streams: GlobalStreams | None = None
         if any(map(runs_foreign_code, self._layers)):
             self._global_streams = GlobalStreams(SharedSpaces(self._layers))
-            self._parts.append(SharedGlobalStreams(self._global_streams))
+            self._parts.append(SharedGlobalStreams(base, self._global_streams))
             if isinstance(base.np_random, np.random.Generator):  # else it is those of the sub-envs
                 self._parts.append(SharedNpRandom(base))
         self._steps_since_seeded: int | None = None
@@ -75,9 +75,8 @@ class VectorStack:
         self._steps_since_seeded = None
         # Of two stacks built alike, only one may hold a foreign function, and so have parts for that at the end.
         for i, (part, its_rows, its_shared) in enumerate(zip(self._parts, rows, shared, strict=False)):
-            part.restore(
-                its_rows, its_shared, None if seed is None else first_stream_seed(seed) + i, keep_learned
-            )
+            its_seed = None if seed is None else spread_seed(spread_seed(seed) + i)
+            part.restore(its_rows, its_shared, its_seed, keep_learned)
         if seed is not None and len(rows) >= len(self._parts):
             self._steps_since_seeded = 0
 

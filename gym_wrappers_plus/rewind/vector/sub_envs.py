@@ -42,7 +42,8 @@ class SubEnvs(VectorPart):
     """The sub-envs of a vector env. The state of one in a worker process stays a pickle until it goes back to one."""
 
     def __init__(self, base: Any) -> None:
-        self._base, self.in_workers = base, not isinstance(base, gym.vector.SyncVectorEnv)
+        super().__init__(base)
+        self.in_workers = not isinstance(base, gym.vector.SyncVectorEnv)
         if self.in_workers:
             base.wrap_envs(_wrap)
             base.closes_on_error = False  # a search restores the envs after an error
@@ -58,7 +59,7 @@ class SubEnvs(VectorPart):
         else:
             rows["states"] = np.fromiter(self._on_each(_capture), object)
             observations, ended = get_sync_state(
-                self._base
+                self.layer
             )  # a partial reset returns those of the other envs
             rows["observations"], rows["ended"] = (
                 np.fromiter(map(copy_output, observations), object),
@@ -73,7 +74,7 @@ class SubEnvs(VectorPart):
         seeds = repeat(None) if seed is None else seeds_of_envs(seed, len(self._builds)).tolist()
         self._on_each(_restore, rows["states"], seeds, repeat(keep_learned))
         if not self.in_workers:
-            set_sync_state(self._base, list(rows["observations"]), rows["ended"].copy())
+            set_sync_state(self.layer, list(rows["observations"]), rows["ended"].copy())
 
     def drew_by_chance(self, steps: int) -> Mask:
         return np.array(self._on_each(Stack.drew_by_chance))
@@ -85,10 +86,10 @@ class SubEnvs(VectorPart):
     def _on_each(self, function: Callable[..., Any], *arguments: Iterable[Any]) -> Sequence[Any]:
         """Do as `map(function, stacks, *arguments)` would, in the processes that hold the sub-envs' stacks."""
         if not self.in_workers:
-            return [*map(function, map(_get_stack, self._base.envs), *arguments)]
-        calls = [*zip(repeat(function, self._base.num_envs), *arguments, strict=False)]
+            return [*map(function, map(_get_stack, self.layer.envs), *arguments)]
+        calls = [*zip(repeat(function, self.layer.num_envs), *arguments, strict=False)]
         with holding_back_ctrl_c():
-            return self._base.apply(_call_on_stack, calls)  # type: ignore[no-any-return]
+            return self.layer.apply(_call_on_stack, calls)  # type: ignore[no-any-return]
 
 
 def _wrap(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
