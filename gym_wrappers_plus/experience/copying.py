@@ -21,7 +21,7 @@ _MOST_PREFETCHED = 1024  # bytes; the processor itself follows a longer read
 _FEW_ROWS = 100  # NumPy copies fewer than these in less time than it takes to call a kernel
 _BYTE = np.dtype(np.uint8)
 
-Bytes = NDArray[np.uint8]
+_Bytes = NDArray[np.uint8]
 
 
 def take_windows(column: NDArray[Any], rows: Ints, width: int) -> NDArray[Any]:
@@ -64,7 +64,7 @@ def pack_runs(columns: list[NDArray[Any]], edges: Ints) -> list[memoryview]:
 
 
 @inline_kernel
-def prefetch(array: NDArray[Any], first: int, count: int) -> None:
+def prefetch_items(array: NDArray[Any], first: int, count: int) -> None:
     """Start fetching `count` items of a flat array. A negative `first` counts from the end."""
     address = np.int64(array.ctypes.data) + (first + len(array) * (first < 0)) * array.itemsize
     stop = address + min(count * array.itemsize, _MOST_PREFETCHED)
@@ -73,13 +73,13 @@ def prefetch(array: NDArray[Any], first: int, count: int) -> None:
 
 
 @lean_kernel
-def _copy_windows(column: Bytes, row_bytes: int, rows: Ints, width: int, out: Bytes) -> None:
+def _copy_windows(column: _Bytes, row_bytes: int, rows: Ints, width: int, out: _Bytes) -> None:
     """Copy the first `width` rows of each window. A negative row counts from the end."""
     start, end = np.int64(column.ctypes.data), np.int64(column.ctypes.data) + len(column)
     target = np.int64(out.ctypes.data)
     for i in range(len(rows)):
         if i + LOOK_AHEAD < len(rows):
-            prefetch(column, rows[i + LOOK_AHEAD, 0] * row_bytes, width * row_bytes)
+            prefetch_items(column, rows[i + LOOK_AHEAD, 0] * row_bytes, width * row_bytes)
         first = rows[i, 0]
         strays = np.int64(first < 0 < first + width)  # nonzero unless the window lies in one piece
         for k in range(width):
@@ -94,17 +94,23 @@ def _copy_windows(column: Bytes, row_bytes: int, rows: Ints, width: int, out: By
 
 
 @lean_kernel
-def _scatter(values: Bytes, row_bytes: int, rows: Ints, column: Bytes) -> None:
+def _scatter(values: _Bytes, row_bytes: int, rows: Ints, column: _Bytes) -> None:
     source, target = np.int64(values.ctypes.data), np.int64(column.ctypes.data)
     for i in range(len(rows)):
         if i + LOOK_AHEAD < len(rows):
-            prefetch(column, rows[i + LOOK_AHEAD] * row_bytes, row_bytes)
+            prefetch_items(column, rows[i + LOOK_AHEAD] * row_bytes, row_bytes)
         copy_bytes(target + rows[i] * row_bytes, source + i * row_bytes, row_bytes)
 
 
 @lean_kernel
 def _copy_runs(
-    column: Bytes, row_bytes: int, first_rows: Ints, edges: Ints, offset: int, out_row_bytes: int, out: Bytes
+    column: _Bytes,
+    row_bytes: int,
+    first_rows: Ints,
+    edges: Ints,
+    offset: int,
+    out_row_bytes: int,
+    out: _Bytes,
 ) -> None:
     """Copy each run to its part of `out`, where the columns before this one take `offset` bytes a row."""
     source, target = np.int64(column.ctypes.data), np.int64(out.ctypes.data)

@@ -322,9 +322,8 @@ class Episode:
             arrays = [each[name] for each in (held, new) if name in each]
             check_shape(name, arrays[0].shape[1:], arrays[-1].shape[1:])
             dtype, buffer = exact_dtype(name, arrays), vars(self).get("_buffers", {}).get(name)
-            is_in_use = (
-                buffer is not None and name in held and held[name].base is buffer
-            )  # a user may replace it
+            # The user may have replaced a column since the last call.
+            is_in_use = buffer is not None and name in held and held[name].base is buffer
             if not (is_in_use and buffer.dtype == dtype and len(buffer) >= len(self) + 2):
                 buffer = np.zeros((2 * len(self) + 8, *arrays[0].shape[1:]), dtype)
                 if name in held:

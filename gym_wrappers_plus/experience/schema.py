@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 
 from gym_wrappers_plus.experience.trees import Name, flatten, label, map_leaves, map_named_leaves
 
-MAX_ITEMS = 2**26  # in one array of an observation or an action
+_MAX_NUMBERS = 2**26  # in one array of an observation or an action
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +79,8 @@ def check_shape(name: Name, held: tuple[int, ...], new: tuple[int, ...]) -> None
 
 def check_recordable_size(shape: tuple[int, ...]) -> None:
     """Refuse an array that is too large to record."""
-    if math.prod(shape) > MAX_ITEMS:
-        raise ValueError(f"a recorded array holds at most {MAX_ITEMS:,} numbers, got shape {shape}")
+    if math.prod(shape) > _MAX_NUMBERS:
+        raise ValueError(f"a recorded array holds at most {_MAX_NUMBERS:,} numbers, got shape {shape}")
 
 
 def _as_tree(owner: str, role: str, space: Space[Any]) -> Any:

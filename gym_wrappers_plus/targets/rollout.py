@@ -56,10 +56,8 @@ def check_rollout(
         raise ValueError(f"{owner} needs rewards of shape (T,) or (T, N), got shape {rewards.shape}")
     shape = rewards.shape
     rewards = _as_grid(owner, "rewards", rewards, shape)
-    values, next_values = (
-        _as_grid(owner, "values", values, shape),
-        _as_grid(owner, "next_values", next_values, shape),
-    )
+    values = _as_grid(owner, "values", values, shape)
+    next_values = _as_grid(owner, "next_values", next_values, shape)
     dtype = _FLOAT32 if rewards.dtype == values.dtype == next_values.dtype == _FLOAT32 else _FLOAT64
     return Rollout(
         np.ascontiguousarray(rewards, dtype),

@@ -1,7 +1,7 @@
 """The rows into which a recorder copies its steps, and the checks on what it copies."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from operator import setitem
 from typing import Any, NamedTuple, TypeAlias
 
@@ -158,10 +158,11 @@ class Buffers:
             extra.values.data[row], extra.present.data[row] = value, True
         return True
 
-    def forget_extras(self, rows: int | Ints) -> None:
-        """Mark some rows as having no extras."""
-        for extra in self.extras.values():
-            extra.present.data[rows] = False
+    def forget_extras(self, rows: int | Ints, but: Container[str] = ()) -> None:
+        """Mark some rows as having no extras, other than those that are about to be written."""
+        for name, extra in self.extras.items():
+            if name not in but:
+                extra.present.data[rows] = False
 
     def observation_at(self, row: int) -> Any:
         """Copy out an observation."""

@@ -1,6 +1,5 @@
 """Picking the entries of an info that a recorder keeps as extras."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,17 +26,15 @@ class InfoPicker:
                 picked[key] = self._flat(key, value)
         return picked
 
-    def pick_columns(self, infos: Infos, n_envs: int) -> Iterator[tuple[str, Any, Mask]]:
-        """Yield the entries from the infos of a vector env: a name, a row for each env, and which envs have one."""
+    def pick_columns(self, infos: Infos, n_envs: int) -> dict[str, tuple[Any, Mask]]:
+        """Return the entries from the infos of a vector env: a row for each env, and which envs have one."""
+        picked = {}
         for key in self._keys:
             if (values := infos.get(key)) is None:
                 continue
-            present = (
-                np.asarray(infos[f"_{key}"], np.bool_) if f"_{key}" in infos else np.ones(n_envs, np.bool_)
-            )
-            if (
-                isinstance(values, np.ndarray) and values.dtype.hasobject
-            ):  # Gymnasium's batch of what is no array
+            present = np.asarray(infos[f"_{key}"] if f"_{key}" in infos else np.ones(n_envs), np.bool_)
+            if isinstance(values, np.ndarray) and values.dtype.hasobject:
+                # That is how Gymnasium batches what is no array, with None for an env that has no such entry.
                 present = np.array([each is not None for each in values]) & present
                 if not present.any():
                     continue
@@ -46,7 +43,8 @@ class InfoPicker:
                 values[present] = given
             elif key == self._mask_key and isinstance(values, dict | tuple):
                 values = flatten_mask(self._action_space, values, (n_envs,))
-            yield key, values, present
+            picked[key] = values, present
+        return picked
 
     def _flat(self, key: str, value: Any) -> Any:
         if key != self._mask_key or (isinstance(value, np.ndarray) and not value.dtype.hasobject):

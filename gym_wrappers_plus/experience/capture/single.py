@@ -146,9 +146,8 @@ class SingleBuilder(BlockBuilder):
     def _hand_over(self, block_size: int) -> None:
         ending = self._ending[0]
         if ending not in (IDLE, LOST) and (ending != OPEN or self._row[0] >= block_size):
-            summaries = np.frombuffer(
-                bytearray(self._progress.tobytes()), SUMMARY
-            )  # `copy` goes field by field
+            # Through bytes, since `copy` would go field by field.
+            summaries = np.frombuffer(bytearray(self._progress.tobytes()), SUMMARY)
             steps = summaries["steps"].item()
             self._queue(self._envs, summaries, lambda data: data[: steps + 1].copy(), steps)
 

@@ -111,8 +111,9 @@ class VectorBuilder(BlockBuilder):
     def _put_infos(self, rows: Ints, infos: Infos, envs: Ints | None = None) -> None:
         """Replace the extras in the `rows` of some envs, or of all, by those in `infos`."""
         chosen = rows if envs is None else rows[envs]
-        self._buffers.forget_extras(chosen)
-        for name, values, present in self._infos.pick_columns(infos, len(rows)):
+        picked = self._infos.pick_columns(infos, len(rows))
+        self._buffers.forget_extras(chosen, but=picked)
+        for name, (values, present) in picked.items():
             array = self._read_extra(name, values, self._batch)
             if envs is not None:
                 array, present = array.take(envs, 0), present[envs]

@@ -132,10 +132,8 @@ class Encoder:
             raws, rewards = [b"".join(columns)], [float(np.add.reduce(blocks.columns[REWARDS]))]
         else:
             edges = blocks.edges()
-            raws, rewards = (
-                pack_runs(columns, edges),
-                np.add.reduceat(blocks.columns[REWARDS], edges[:-1]).tolist(),
-            )
+            raws = pack_runs(columns, edges)
+            rewards = np.add.reduceat(blocks.columns[REWARDS], edges[:-1]).tolist()
         if (largest := max(map(len, raws))) > MAX_BLOCK_BYTES:
             raise ValueError(f"a block takes at most {MAX_BLOCK_BYTES:,} bytes, got {largest:,}")
         small, large, layout = self._compress_small, self._compress_large, self._layout_of(blocks.columns)

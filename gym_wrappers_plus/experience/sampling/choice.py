@@ -104,9 +104,8 @@ def _ready_span(table: Table, b: int, ahead: int, behind: int) -> tuple[int, int
     while n_later < ahead and table[last]["next"] != NONE:
         last = table[last]["next"]
         n_later += table[last]["steps"]
-    if (
-        n_later < ahead and table[last]["ending"] == OPEN
-    ):  # even its latest observation awaits its annotations
+    # The latest observation of an open episode does not count, since it still awaits its annotations.
+    if n_later < ahead and table[last]["ending"] == OPEN:
         stop -= ahead - n_later
     n_earlier, head = np.int64(0), b
     while n_earlier < behind and table[head]["previous"] != NONE:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.experience.blocks import REWARDS, TERMINATED
-from gym_wrappers_plus.experience.copying import LOOK_AHEAD, prefetch
+from gym_wrappers_plus.experience.copying import LOOK_AHEAD, prefetch_items
 from gym_wrappers_plus.experience.dtypes import Doubles, Ints
 from gym_wrappers_plus.experience.sampling.choice import Choice
 from gym_wrappers_plus.experience.sampling.options import OWNER
 from gym_wrappers_plus.experience.sampling.windows import list_rows_ahead
 from gym_wrappers_plus.experience.storage import Storage
 from gym_wrappers_plus.experience.storage.table import Table
-from gym_wrappers_plus.experience.storage.turns import TURN_CHANGES
+from gym_wrappers_plus.experience.storage.turn_changes import TURN_CHANGES
 from gym_wrappers_plus.targets.scans import weigh
 
 _NO_TURNS = np.zeros(0, np.bool_)
@@ -44,7 +44,7 @@ def turn_column(storage: Storage, discount: float) -> Mask:
     if TURN_CHANGES not in storage.columns or not discount:
         return _NO_TURNS
     advice = ". Otherwise take the plain steps with sample_unrolls(target=None) or sample(discount=0)"
-    storage.turns.check(storage.columns, storage.table, OWNER, advice)
+    storage.turn_changes.check(storage.columns, storage.table, OWNER, advice)
     return storage.columns[TURN_CHANGES].data
 
 
@@ -72,7 +72,7 @@ def _sum_rewards(
     width = sums.shape[1]
     for i in range(len(rows)):
         if i + LOOK_AHEAD < len(rows):
-            prefetch(rewards, rows[i + LOOK_AHEAD], width + ns[i] - 1)
+            prefetch_items(rewards, rows[i + LOOK_AHEAD], width + ns[i] - 1)
         block = table[blocks[i]]
         if width == ns[i] == 1 and rows[i] + 1 < block["row"] + block["steps"]:  # one step inside a block
             sums[i, 0], reached[i, 0] = rewards[rows[i]], rows[i] + 1
@@ -86,9 +86,8 @@ def _sum_rewards(
             if k >= n_steps:
                 sums[i, k] = discounts[i, k] = 0.0
                 continue
-            if (
-                t < 0 or stop == k + ns[i]
-            ):  # otherwise it extends the sum of the next position, at the same end
+            # Positions that stop at the same end share one sum, which each extends by a step.
+            if t < 0 or stop == k + ns[i]:
                 t, total, weight = stop, 0.0, 0.0 if stop == n_steps and ending & TERMINATED else 1.0
             while t > k:
                 t -= 1

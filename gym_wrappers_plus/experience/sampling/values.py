@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import inline_kernel, lean_kernel
 from gym_wrappers_plus.experience.blocks import REWARDS, TERMINATED
-from gym_wrappers_plus.experience.copying import LOOK_AHEAD, prefetch
+from gym_wrappers_plus.experience.copying import LOOK_AHEAD, prefetch_items
 from gym_wrappers_plus.experience.dtypes import Doubles, Ints
 from gym_wrappers_plus.experience.sampling.choice import Choice
 from gym_wrappers_plus.experience.sampling.options import OWNER, UnrollOptions
@@ -131,9 +131,9 @@ def _lambda_returns(
     for i in range(len(rows)):
         n, lam = ns[i], lams[i]
         if i + LOOK_AHEAD < len(rows):
-            prefetch(rewards, rows[i + LOOK_AHEAD], width + n)
-            prefetch(values, rows[i + LOOK_AHEAD], width + n)
-            prefetch(known, rows[i + LOOK_AHEAD], width + n)
+            prefetch_items(rewards, rows[i + LOOK_AHEAD], width + n)
+            prefetch_items(values, rows[i + LOOK_AHEAD], width + n)
+            prefetch_items(known, rows[i + LOOK_AHEAD], width + n)
         block, stop = table[blocks[i]], rows[i] + width + n
         if lam == 1 and discount != 0 and stop <= block["row"] + block["steps"] and not rows[i] < 0 < stop:
             is_complete &= _n_step_returns(

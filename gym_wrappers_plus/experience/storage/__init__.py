@@ -33,7 +33,7 @@ from gym_wrappers_plus.experience.storage.table import (
     held,
     step_rows,
 )
-from gym_wrappers_plus.experience.storage.turns import TURN_CHANGES, Turns
+from gym_wrappers_plus.experience.storage.turn_changes import TURN_CHANGES, TurnChanges
 from gym_wrappers_plus.experience.trees import Name
 
 UNLIMITED = 2**62
@@ -70,7 +70,7 @@ class Storage:
             self.totals[name] = limit
         # The key of each open episode's latest step, by the episode's source and number.
         self.open_episodes: dict[tuple[Hashable, int], int] = {}
-        self.turns = Turns()
+        self.turn_changes = TurnChanges()
         self.priorities: Priorities | None = None  # until they are first used
         self._is_limited = min(limits) < UNLIMITED
         self._last_blocks: Ints | None = None
@@ -120,7 +120,7 @@ class Storage:
         has_parts = fill_entries(table, first, blocks.summaries, row, self.next_key)
         links = self._link(table, first, blocks) if has_parts else ()
         if TO_PLAY in blocks.columns:
-            self.turns.add(columns, table, first, blocks)
+            self.turn_changes.add(columns, table, first, blocks)
         gaps = _NO_GAPS
         if self.priorities is not None:
             self.priorities.add(row, blocks)
@@ -134,9 +134,8 @@ class Storage:
         if self.priorities is not None:
             gaps = gaps[: self.totals["n_gaps"].item()]
             self.priorities.remove(spans(gaps["row"], gaps["length"]))
-        if (
-            self._is_limited and self.n_rows > 2 * self.totals["rows"].item()
-        ):  # most draws would land in a gap
+        # With more gaps than rows, most draws would have to be repeated.
+        if self._is_limited and self.n_rows > 2 * self.totals["rows"].item():
             self._make_room(0, 0)
 
     def abandon(self, is_lost: Callable[[Hashable, int], bool]) -> None:

@@ -20,7 +20,7 @@ from gym_wrappers_plus.experience.storage import (
 from gym_wrappers_plus.experience.storage.columns import Column, CompressedColumn
 from gym_wrappers_plus.experience.storage.priorities import Priorities
 from gym_wrappers_plus.experience.storage.table import ENTRY, EVICTED, NONE, held
-from gym_wrappers_plus.experience.storage.turns import Turns
+from gym_wrappers_plus.experience.storage.turn_changes import TurnChanges
 from gym_wrappers_plus.experience.trees import Name, map_leaves
 
 VERSION = 1
@@ -52,8 +52,8 @@ def storage_to_data(storage: Storage) -> dict[str, Any]:
         "table_capacity": len(storage.table_space),
         "open_episodes": dict(storage.open_episodes),
         "highest_priority": priorities.highest if priorities else 0.0,
-        "opponents": list(storage.turns.opponents),
-        "is_general_sum": storage.turns.has_general_sum,
+        "opponents": list(storage.turn_changes.opponents),
+        "is_general_sum": storage.turn_changes.has_general_sum,
     }
 
 
@@ -62,7 +62,7 @@ def storage_from_data(data: dict[str, Any]) -> Storage:
     storage = Storage(Limits(**data["limits"]), data["compress"], data["next_key"])
     storage.n_rows, storage.capacity = data["used"], data["capacity"]
     storage.open_episodes = dict(data["open_episodes"])
-    storage.turns = Turns(data["opponents"], data["is_general_sum"])
+    storage.turn_changes = TurnChanges(data["opponents"], data["is_general_sum"])
     columns = {}
     for name, saved in data["columns"].items():
         kind = CompressedColumn if saved["is_compressed"] else Column

@@ -39,9 +39,8 @@ class Column:
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], capacity: int) -> None:
         self.shape, self.dtype, self.capacity = shape, dtype, capacity
-        self._array: NDArray[Any] = np.zeros(
-            (capacity, *shape), dtype
-        )  # longer than the ring during a resize
+        # It is longer than the ring during a resize.
+        self._array: NDArray[Any] = np.zeros((capacity, *shape), dtype)
 
     @functools.cached_property
     def data(self) -> NDArray[Any]:
@@ -129,9 +128,8 @@ class CompressedColumn(Column):
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], capacity: int) -> None:
         super().__init__((), np.dtype(object), capacity)
         self.shape, self.dtype = shape, dtype
-        self._dtypes = [
-            dtype
-        ]  # an image keeps the dtype that it came in, and its first byte indexes this list
+        # An image keeps the dtype that it came in, and its first byte indexes this list.
+        self._dtypes = [dtype]
 
     @staticmethod
     def suits(name: Name, rows: NDArray[Any]) -> bool:

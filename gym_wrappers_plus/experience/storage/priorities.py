@@ -52,10 +52,8 @@ class Priorities:
     def tree(self, alpha: float, first_row: int, n_rows: int) -> SumTree:
         """Return the sum tree over the rows in use."""
         if self._tree is None or self._tree.alpha != alpha:
-            tree, rows = (
-                SumTree(self.column.capacity, first_row, alpha),
-                np.arange(first_row, first_row + n_rows),
-            )
+            tree = SumTree(self.column.capacity, first_row, alpha)
+            rows = np.arange(first_row, first_row + n_rows)
             tree.update(rows, self.column.take(rows))
             self._tree = tree
         return self._tree

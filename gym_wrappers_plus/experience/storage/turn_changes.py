@@ -9,13 +9,11 @@ from gym_wrappers_plus.experience.storage.columns import Column
 from gym_wrappers_plus.experience.storage.table import EVICTED, NONE, Table, episode_of, step_rows
 from gym_wrappers_plus.experience.trees import Name
 
-TURN_CHANGES: Name = (
-    "own",
-    "turn changes",
-)  # the column that marks the steps after which an opponent is to move
+# The column that marks the steps after which an opponent is to move.
+TURN_CHANGES: Name = ("own", "turn changes")
 
 
-class Turns:
+class TurnChanges:
     """Fills the column `TURN_CHANGES`, and refuses returns for the games that have no two sides."""
 
     def __init__(self, opponents: Iterable[Any] = (), has_general_sum: bool = False) -> None:
