@@ -175,7 +175,7 @@ def _n_step_returns(
     known: Mask,
     out: Doubles,
 ) -> bool:
-    """The usual case, in a third of the time: n-step returns from rows that lie in one piece and meet no end."""
+    """The usual case, in half the time: n-step returns from rows that lie in one piece and meet no end."""
     is_complete, first = True, row + len(rewards) * (row < 0)
     for k in range(len(out)):
         t = np.uint64(first + k + n)
