@@ -31,9 +31,8 @@ class SearchBlock:
             signal.signal(signal.SIGINT, self._on_ctrl_c)
         try:
             if self._switches_planning:
-                self._switches_planning = not self._set_planning(
-                    True
-                )  # a search around this one may have it on
+                # A search around this one may have it on.
+                self._switches_planning = not self._set_planning(True)
             self._root = self._env.get_state()
             if self._held_signal is not None:
                 self._deliver_held_signal()

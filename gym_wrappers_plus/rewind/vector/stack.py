@@ -33,9 +33,8 @@ class VectorStack:
         refuse_early(self._layers, [part.capture for part in self._parts])
 
         self._sub_envs = SubEnvs(base) if has_sub_envs(base) else None
-        if (
-            self._sub_envs is not None
-        ):  # first, since it may refuse a state, and nothing should have changed by then
+        # The sub-envs go first: they may refuse a state, and nothing should have changed by then.
+        if self._sub_envs is not None:
             self._parts.insert(0, self._sub_envs)
 
         self._global_streams: GlobalStreams | None = None

@@ -58,13 +58,10 @@ class SubEnvs(VectorPart):
             rows["states"] = np.fromiter(self._on_each(_capture_for_process, repeat(os.getpid())), object)
         else:
             rows["states"] = np.fromiter(self._on_each(_capture), object)
-            observations, ended = get_sync_state(
-                self.layer
-            )  # a partial reset returns those of the other envs
-            rows["observations"], rows["ended"] = (
-                np.fromiter(map(copy_output, observations), object),
-                ended.copy(),
-            )
+            # A partial reset returns the other envs' observations from here.
+            observations, ended = get_sync_state(self.layer)
+            rows["observations"] = np.fromiter(map(copy_output, observations), object)
+            rows["ended"] = ended.copy()
         return rows, None
 
     def restore(self, rows: LayerState, shared: Any, seed: int | None, keep_learned: bool) -> None:
