@@ -31,7 +31,6 @@ class _SavedConsole(NamedTuple):
     moment: Moment
     held: ale_py.Action
     score: float
-    stream: Any  # the generator's state, if actions are sticky
 
 
 class Emulator(gym.Env[Bytes, int]):
@@ -198,14 +197,11 @@ class Emulator(gym.Env[Bytes, int]):
 
     def get_layer_state(self) -> _SavedConsole:
         self._timeline.expect_rewinds()
-        stream = self.np_random.bit_generator.state if self.repeat_action_probability else None
-        return _SavedConsole(self._timeline.save(), self._held, self._score, stream)
+        return _SavedConsole(self._timeline.save(), self._held, self._score)
 
     def set_layer_state(self, state: _SavedConsole) -> None:
-        moment, self._held, self._score, stream = state
+        moment, self._held, self._score = state
         self._timeline.restore(moment)
-        if stream is not None:
-            self.np_random.bit_generator.state = stream
 
     def __getstate__(self) -> tuple[dict[str, Any], Moment]:
         live = ("ale", "_observe", "_timeline", "_starts")

@@ -15,15 +15,14 @@ class GreyScreen:
 
     def __init__(self, ale: ALEInterface) -> None:
         self._ale = ale
-        self._colours = ale.getScreen()
         self._palette = np.full(256, _UNKNOWN, np.uint64)
 
     def __call__(self, earlier: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
         """Return the screen. Given an `earlier` one, write the maximum of the two into that, and return it."""
-        grey = np.zeros(self._colours.shape, np.uint8) if earlier is None else earlier
-        self._ale.getScreen(self._colours)
-        while not _brighten(grey, self._colours, self._palette):
-            self._palette[self._colours] = self._ale.getScreenGrayscale()
+        colours = self._ale.getScreen()
+        grey = np.zeros(colours.shape, np.uint8) if earlier is None else earlier
+        while not _brighten(grey, colours, self._palette):
+            self._palette[colours] = self._ale.getScreenGrayscale()
         return grey
 
 
