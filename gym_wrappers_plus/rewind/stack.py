@@ -11,11 +11,17 @@ import gymnasium as gym
 from gymnasium import wrappers
 
 from gym_wrappers_plus.core.layers import layers
+from gym_wrappers_plus.core.learned import Learner
 from gym_wrappers_plus.core.screen import Screen
 from gym_wrappers_plus.rewind.build import describe_build
 from gym_wrappers_plus.rewind.parts import hooks
 from gym_wrappers_plus.rewind.parts.ale import AleEmulator
-from gym_wrappers_plus.rewind.parts.attributes import Attributes, ElapsedSteps, constant_names
+from gym_wrappers_plus.rewind.parts.attributes import (
+    Attributes,
+    ElapsedSteps,
+    LearnerAttributes,
+    constant_names,
+)
 from gym_wrappers_plus.rewind.parts.base import Part, refusal, runs_foreign_code
 from gym_wrappers_plus.rewind.parts.global_streams import GlobalStreams
 from gym_wrappers_plus.rewind.parts.mujoco import find_simulations
@@ -237,6 +243,8 @@ def _parts_of(layer: Any, has_foreign_code: bool) -> list[Part]:
         raise refusal(layer, "it would film the search. Put it outside the Rewindable")
     elif type(layer) is wrappers.TimeLimit:
         parts.append(ElapsedSteps(layer))
+    elif isinstance(layer, Learner) and not hooks.has_learned_hooks(layer):
+        parts.append(LearnerAttributes(layer))
     elif type(layer) is not wrappers.OrderEnforcing:  # which never changes after the first reset
         parts.append(Attributes(layer, () if has_foreign_code else constant_names(layer)))
     if hooks.has_learned_hooks(layer):

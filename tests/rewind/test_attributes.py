@@ -18,6 +18,7 @@ import pygame
 import pytest
 
 import gym_wrappers_plus as gwp
+from gym_wrappers_plus.core.learned import Learner
 from tests.helpers import assert_same
 from tests.rewinding import assert_replays, play, started
 
@@ -488,3 +489,26 @@ def test_a_subclass_that_steps_needs_hooks_of_its_own():
         gwp.Rewindable(Bonus(gym.make("CartPole-v1")))
     for kind in HookedBonus, Renamed:
         gwp.check_rewind(kind(gym.make("CartPole-v1")), rounds=1)
+
+
+@pytest.mark.parametrize(("keep_learned", "learnt"), [(False, 0), (True, 1)])
+def test_a_learner_without_hooks_keeps_its_checkpoint_only_when_asked(keep_learned, learnt):
+    class Counting(Learner, gym.Wrapper):
+        steps = learnt = 0
+
+        def step(self, action):
+            self.steps, self.learnt = self.steps + 1, self.learnt + 1
+            return self.env.step(action)
+
+        def to_checkpoint(self):
+            return {"learnt": self.learnt}
+
+        def load_checkpoint(self, data):
+            self.learnt = data["learnt"]
+
+    env = gwp.Rewindable(Counting(gym.make("CartPole-v1")))
+    env.reset(seed=0)
+    state = env.get_state()
+    env.step(0)
+    env.set_state(state, keep_learned=keep_learned)
+    assert (env.env.steps, env.env.learnt) == (0, learnt)

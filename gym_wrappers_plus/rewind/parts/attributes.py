@@ -122,6 +122,18 @@ class Attributes(LayerPart):
         return owner is not None and (owner is self.layer or any(owner is value for value in held))
 
 
+class LearnerAttributes(Attributes):
+    """The attributes of a `Learner` without hooks. Its checkpoint tells what `keep_learned` has to keep."""
+
+    def restore(self, saved: Any, loader: Loader) -> None:
+        if not loader.keep_learned:
+            super().restore(saved, loader)
+            return
+        checkpoint = self.layer.to_checkpoint()
+        super().restore(saved, loader)
+        self.layer.load_checkpoint(checkpoint)
+
+
 class ElapsedSteps(LayerPart):
     """The one attribute of a `TimeLimit` that changes. Nearly every stack has one, so it gets this quicker part."""
 
