@@ -66,8 +66,6 @@ class Schema:
 
 def build(fields: Any, value_of: Callable[[Name], Any]) -> Any:
     """Return a tree like a schema's `observations` or `actions`, with `value_of(name)` in place of each field."""
-    if type(fields) is Field:
-        return value_of(fields.name)
     return map_leaves(lambda each: value_of(each.name), fields)
 
 

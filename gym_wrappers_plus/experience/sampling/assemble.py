@@ -13,7 +13,7 @@ from gym_wrappers_plus.experience.sampling.options import UnrollOptions
 from gym_wrappers_plus.experience.sampling.rewards import repeated, sum_rewards
 from gym_wrappers_plus.experience.sampling.values import steps_ahead, value_targets
 from gym_wrappers_plus.experience.sampling.windows import burn_in_rows, stack_rows, windows_from
-from gym_wrappers_plus.experience.schema import build
+from gym_wrappers_plus.experience.schema import Field, build
 from gym_wrappers_plus.experience.storage import Storage
 from gym_wrappers_plus.experience.trees import flatten
 
@@ -22,23 +22,23 @@ def transitions(
     storage: Storage, chosen: Choice, n_step: int, discount: float, n_stack: int
 ) -> TransitionBatch:
     """Gather the n-step transitions from some steps."""
-    ns = repeated(min(n_step, storage.n_rows), len(chosen.rows))
-    rewards, discounts, reached = sum_rewards(storage, chosen, 1, ns, discount)
-    rows, next_rows = chosen.rows, reached.ravel()
+    rows, n = chosen.rows, min(n_step, storage.n_rows)
+    rewards, discounts, reached = sum_rewards(storage, chosen, 1, repeated(n, len(rows)), n, discount)
+    next_rows = reached.ravel()
     extras, present = _extras(storage, rows)
     next_extras, next_present = _extras(storage, next_rows)
     return TransitionBatch(
-        observations=_observations(storage, rows, n_stack),
-        next_observations=_observations(storage, next_rows, n_stack),
-        actions=_actions(storage, rows),
-        rewards=rewards.ravel(),
-        discounts=discounts.ravel(),
-        extras=extras,
-        next_extras=next_extras,
-        present=present,
-        next_present=next_present,
-        weights=chosen.weights,
-        keys=chosen.keys,
+        _observations(storage, rows, n_stack),
+        _actions(storage, rows),
+        rewards.ravel(),
+        _observations(storage, next_rows, n_stack),
+        discounts.ravel(),
+        extras,
+        next_extras,
+        present,
+        next_present,
+        chosen.weights,
+        chosen.keys,
     )
 
 
@@ -61,8 +61,8 @@ def unrolls(storage: Storage, chosen: Choice, options: UnrollOptions) -> UnrollB
         keys=chosen.keys,
     )
     if options.bootstrap:
-        ns = steps_ahead(storage, chosen, options)
-        sums, discounts, reached = sum_rewards(storage, chosen, options.width, ns, options.discount)
+        ns, longest = steps_ahead(storage, chosen, options)
+        sums, discounts, reached = sum_rewards(storage, chosen, options.width, ns, longest, options.discount)
         batch.n_step_rewards, batch.bootstrap_discounts = sums, discounts
         batch.bootstrap_observations = _observations(storage, reached, options.n_stack)
     if options.burn_in:
@@ -86,12 +86,18 @@ def _observations(storage: Storage, rows: Ints, n_stack: int) -> Any:
     assert storage.schema is not None
     if n_stack > 1:
         rows = stack_rows(storage.table, rows, n_stack)
-    return build(storage.schema.observations, lambda name: storage.columns[name].take(rows))
+    return _take(storage, storage.schema.observations, rows)
 
 
 def _actions(storage: Storage, rows: Ints, width: int | None = None) -> Any:
     assert storage.schema is not None
-    return build(storage.schema.actions, lambda name: storage.columns[name].take(rows, width))
+    return _take(storage, storage.schema.actions, rows, width)
+
+
+def _take(storage: Storage, fields: Any, rows: Ints, width: int | None = None) -> Any:
+    if type(fields) is Field:  # the usual case, without the calls of `build`
+        return storage.columns[fields.name].take(rows, width)
+    return build(fields, lambda name: storage.columns[name].take(rows, width))
 
 
 def _extras(storage: Storage, rows: Ints) -> tuple[dict[str, NDArray[Any]], dict[str, NDArray[Any]]]:

@@ -123,6 +123,17 @@ def _draw_shares(stream: Ints, shares: Doubles) -> None:
         shares[i] = np.int64(random_bits(stream, 0) >> np.uint64(12)) * 2.0**-52
 
 
+@inline_kernel
+def _find_in_even_blocks(table: Table, first_row: int, rows: Ints, blocks: Ints) -> bool:
+    """Find the block of each row by division, as works where a time limit ends every episode. Give up at a miss."""
+    blocks_per_row = 1 / (table[-1]["steps"] + 1)
+    for i in range(len(rows)):
+        b = blocks[i] = min(int((rows[i] - first_row + 0.5) * blocks_per_row), len(table) - 1)
+        if not 0 <= rows[i] - table[b]["row"] <= table[b]["steps"]:
+            return False
+    return True
+
+
 @lean_kernel
 def _draw_and_reject(
     table: Table,
@@ -150,7 +161,8 @@ def _draw_and_reject(
             descend(nodes, levels, shares, drawn_rows)
         for i in range(len(shares)):
             drawn_rows[i] = first_row + (int(shares[i] * n_rows) if nodes is None else drawn_rows[i])
-        search(table["row"], drawn_rows, drawn_blocks)
+        if not _find_in_even_blocks(table, first_row, drawn_rows, drawn_blocks):
+            search(table["row"], drawn_rows, drawn_blocks)
         for i in range(len(shares)):
             b, row = drawn_blocks[i], drawn_rows[i]
             first, stop = _ready_span(table, b, ahead, behind)

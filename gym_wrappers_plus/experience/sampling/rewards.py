@@ -1,7 +1,7 @@
 """The discounted sums of the rewards that follow chosen steps, read straight from a memory's columns."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,19 +22,16 @@ from gym_wrappers_plus.targets.scans import weigh
 _NO_TURNS = np.zeros(0, np.bool_)
 
 
-class RewardSums(NamedTuple):
-    """For each position, (B, width): its target is `sums + discounts * value(observation at reached)`."""
+def sum_rewards(
+    storage: Storage, chosen: Choice, width: int, ns: Ints, longest: int, discount: float
+) -> tuple[Doubles, Doubles, Ints]:
+    """Sum `ns[i]` rewards, at most `longest`, from each of the `width` positions that begin at chosen step i.
 
-    sums: Doubles
-    discounts: Doubles
-    reached: Ints
-
-
-def sum_rewards(storage: Storage, chosen: Choice, width: int, ns: Ints, discount: float) -> RewardSums:
-    """Sum `ns[i]` rewards from each of the `width` positions that begin at chosen step i."""
+    Return the sums, and the discount and the row to bootstrap with, each as (B, width).
+    """
     shape, rewards, turns = (len(ns), width), storage.columns[REWARDS].data, turn_column(storage, discount)
-    out = RewardSums(np.empty(shape), np.empty(shape), np.empty(shape, np.int64))
-    path = np.empty(width + ns.item(ns.argmax()), np.int64)
+    out = np.empty(shape), np.empty(shape), np.empty(shape, np.int64)
+    path = np.empty(width + longest, np.int64)
     _sum_rewards(storage.table, chosen.blocks, chosen.rows, ns, rewards, turns, discount, path, *out)
     return out
 

@@ -40,17 +40,20 @@ def value_targets(
             return targets
         case "return":
             to_the_end = np.full(len(chosen.rows), storage.n_rows)
-            return sum_rewards(storage, chosen, options.width, to_the_end, options.discount).sums
+            sums, _, _ = sum_rewards(
+                storage, chosen, options.width, to_the_end, storage.n_rows, options.discount
+            )
+            return sums
     return None
 
 
-def steps_ahead(storage: Storage, chosen: Choice, options: UnrollOptions) -> Ints:
-    """Return the n of each window's n-step targets. No episode is longer than the memory."""
+def steps_ahead(storage: Storage, chosen: Choice, options: UnrollOptions) -> tuple[Ints, int]:
+    """Return the n of each window's n-step targets, and a bound on them. No episode is longer than the memory."""
+    longest = min(options.n_step, storage.n_rows)
     if not options.shorten_by_age:
-        return repeated(min(options.n_step, storage.n_rows), len(chosen.rows))
-    return np.minimum(
-        n_for_age(options.n_step, _ages(storage, chosen), scale=options.age_scale), storage.n_rows
-    )
+        return repeated(longest, len(chosen.rows)), longest
+    ns = n_for_age(options.n_step, _ages(storage, chosen), scale=options.age_scale)
+    return np.minimum(ns, longest), longest
 
 
 def _ages(storage: Storage, chosen: Choice) -> Ints:
@@ -66,7 +69,7 @@ def _search_targets(storage: Storage, rows: Ints, real: Mask) -> Doubles:
 
 def _td_targets(storage: Storage, chosen: Choice, options: UnrollOptions) -> Doubles:
     """Return each position's lambda-return over n steps. The n-step return is that for a lambda of 1."""
-    ns = steps_ahead(storage, chosen, options)
+    ns, longest = steps_ahead(storage, chosen, options)
     if options.target == "lambda" and options.shorten_by_age:
         lams = lam_for_age(options.lam, _ages(storage, chosen), scale=options.age_scale)
     else:
@@ -77,10 +80,11 @@ def _td_targets(storage: Storage, chosen: Choice, options: UnrollOptions) -> Dou
     elif not values.dtype.isnative or values.dtype.char == "g":
         values = values.astype(np.float64)
     rewards, turns = storage.columns[REWARDS].data, turn_column(storage, options.discount)
-    longest = options.width + min(options.n_step, storage.n_rows)
-    room, out = (np.empty(longest, np.int64), np.empty((3, longest))), np.zeros((len(ns), options.width))
-    windows = storage.table, chosen.blocks, chosen.rows, ns, lams
-    if not _lambda_returns(*windows, rewards, turns, options.discount, values, decoded, known, *room, out):
+    path, room = np.empty(options.width + longest, np.int64), np.empty((3, options.width + longest))
+    windows, out = (storage.table, chosen.blocks, chosen.rows, ns, lams), np.zeros((len(ns), options.width))
+    if not _lambda_returns(
+        *windows, rewards, turns, options.discount, values, decoded, known, path, room, out
+    ):
         raise _lacking(options.values)
     return out
 
