@@ -187,12 +187,14 @@ def test_values_that_no_dtype_holds_are_refused(other):
     for refused in (
         lambda: memory.store(gwp.Episode([0, 1], [0], [0], extras={"hash": [other]})),
         lambda: memory.update([0], hash=[other]),
-        lambda: env.annotate(hash=other),
+        lambda: env.annotate(value=1, hash=other),
         lambda: gwp.Episode([HUGE, other], [0], [0]),
     ):
         with pytest.raises(ValueError, match="without rounding"):
             refused()
     assert memory[:] == [exact]
+    env.step(0), env.close()
+    assert env.memory[0][0].extras == {"hash": HUGE}
 
 
 def test_a_table_of_returns_is_quick_or_refused():

@@ -122,15 +122,16 @@ class Buffers:
         at_once(*growing, setting(self, rows_per_env=rows_per_env))
 
     def read_extra(self, name: str, value: Any, batch: tuple[int, ...] = ()) -> NDArray[Any]:
-        """Return an annotation or an info entry as an array of the shape that its name had before."""
+        """Return an annotation or an info entry as an array, or refuse one that its column could not take."""
         array = as_numbers(OWNER, repr(name), value)
-        if name in self.extras and array.shape == batch + self.extras[name].values.shape:
-            return array
         shape = array.shape[len(batch) :]
         if array.shape[: len(batch)] != batch:
             raise ValueError(f"{OWNER} needs {name!r} for each of {batch[0]} envs, got shape {array.shape}")
         if name in self.extras:
-            check_shape(("extras", name), self.extras[name].values.shape, shape)
+            column = self.extras[name].values
+            check_shape(column.name, column.shape, shape)
+            if array.dtype is not column.data.dtype:
+                exact_dtype(column.name, [column.data, array])
         elif name == "to_play" and math.prod(shape) != 1:
             raise ValueError(f"{OWNER} needs to_play to be one number, got shape {shape}")
         return array
