@@ -71,11 +71,8 @@ def assert_same(ours, expected):
             assert_same(one, other)
     else:
         a, b = np.asarray(ours), np.asarray(expected)
-        if (a.dtype, a.shape, a.tobytes()) != (
-            b.dtype,
-            b.shape,
-            b.tobytes(),
-        ):  # far quicker than NumPy's check
+        # Comparing bytes is far quicker than NumPy's check.
+        if (a.dtype, a.shape, a.tobytes()) != (b.dtype, b.shape, b.tobytes()):
             np.testing.assert_array_equal(ours, expected, strict=True)
 
 

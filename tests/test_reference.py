@@ -47,9 +47,8 @@ CALLABLES = [name for name in ENTRIES if callable(resolve(name))]
 
 
 def arguments(function):
-    if inspect.isclass(function) and issubclass(
-        function, (Exception, experience.Recording)
-    ):  # we build these
+    # Users never build these themselves.
+    if inspect.isclass(function) and issubclass(function, (Exception, experience.Recording)):
         return set()
     return set(inspect.signature(function).parameters) - {"self"}
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import gymnasium as gym
 import typer
 
-from gym_wrappers_plus.envs.opponent import Policy
+from gym_wrappers_plus.envs.callable_opponent import Policy
 
 
 def play(

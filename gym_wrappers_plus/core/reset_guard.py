@@ -27,9 +27,8 @@ class ResetGuard:
     def reset(self, env: Any, seed: Any, options: Infos | None, started: Mask) -> tuple[Any, Infos]:
         """Reset the envs in `started`, and return what `env` returns."""
         is_partial = not started.all()
-        if (
-            is_partial and type(env.unwrapped).__name__ == "CartPoleVectorEnv"
-        ):  # refused before a game is lost
+        # This env is known to ignore the mask, so it is refused before any episode is lost.
+        if is_partial and type(env.unwrapped).__name__ == "CartPoleVectorEnv":
             raise _ignores_reset_mask(env)
         before = copy_output(self.latest_observations) if is_partial and self._compares_observations else None
         watched = _WatchedOptions(options or {}) if is_partial and self._watches_options else None

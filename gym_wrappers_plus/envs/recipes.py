@@ -30,9 +30,8 @@ def wrapped(*, base: str, wrapper: str | type, evaluation: bool = False, **kwarg
     env = _base_env(base, **base_kwargs)
     for layer, layer_kwargs in stack:
         env = layer(env, **layer_kwargs)
-    if (
-        kwargs.get("render_mode") == "human" and env.render_mode != "human"
-    ):  # the base has no window of its own
+    # A base env with no window of its own was built with "rgb_array".
+    if kwargs.get("render_mode") == "human" and env.render_mode != "human":
         env = gym.wrappers.HumanRendering(env)
     return env
 

@@ -63,9 +63,8 @@ def take_limit_from_make() -> int | None:
     spec, limit = variables["env_spec"], check_limit("max_episode_steps", variables["max_episode_steps"])
     if variables["kwargs"].get("time_limit") is not None:  # it wins, as it must in `make_vec`
         limit = None
-    elif (
-        limit is None and "max_episode_steps" not in spec.kwargs
-    ):  # where `make_vec` notes the limit that it got
+    elif limit is None and "max_episode_steps" not in spec.kwargs:
+        # `make_vec` notes the limit that it was given among the kwargs, and that would beat this field.
         limit = spec.max_episode_steps
     if limit == NO_LIMIT:  # a spec without max_episode_steps would otherwise stand for the base's limit
         variables["env_spec_kwargs"]["time_limit"] = NO_LIMIT

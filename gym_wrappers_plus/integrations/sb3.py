@@ -202,10 +202,10 @@ class VecEnvAdapter(VecEnv):
         terminated = not info["TimeLimit.truncated"]
         if not self._scores.is_lost_life(info, terminated):
             score = self._scores.at_episode_end(info, terminated, episode_return)
-        elif math.isnan(
-            score := self._scores.at_reset(reset_info)
-        ):  # the game may have ended inside the reset
-            return
+        else:
+            score = self._scores.at_reset(reset_info)  # the game may have ended inside the reset
+            if math.isnan(score):
+                return
         length, self._game_starts[i] = self._steps - self._game_starts[i], self._steps
         info["episode"] = game = {"r": score, "l": length, "t": time.time() - self._start_time}
         for key in self._info_keywords:

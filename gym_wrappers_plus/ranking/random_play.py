@@ -75,9 +75,8 @@ def vector_random_returns(inner: AnyVectorEnv, episodes: int, seed: int, mask_ke
 
 def _sample_each(space: gym.Space[Any], masks: FlatMask | None, n: int) -> Any:
     """Draw a legal action for each of `n` envs."""
-    if masks is not None and isinstance(
-        space, gym.spaces.Discrete
-    ):  # the draws of the loop below, all at once
+    # This makes the same draws as the loop below, but all at once.
+    if masks is not None and isinstance(space, gym.spaces.Discrete):
         legal_so_far = masks.cumsum(axis=1, dtype=np.int32)
         picks = space.np_random.integers(np.maximum(legal_so_far[:, -1], 1))
         return space.start + (legal_so_far > picks[:, None]).argmax(axis=1)

@@ -33,9 +33,8 @@ STEP = np.dtype(
     ],
     align=True,
 )
-Requests = tuple[
-    int, int, bool
-]  # how many steps and leaves are listed, and whether the edges have room for them
+# How many steps and leaves are listed, and whether the edges have room for them.
+Requests = tuple[int, int, bool]
 
 
 class Model(ABC):

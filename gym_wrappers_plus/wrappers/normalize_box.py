@@ -56,9 +56,8 @@ class _Normalizing(Learner):
         self._raw_space = check_space(NAME, "observation", observation_space, Box)
         if is_given:
             self._set_statistics(0.0 if obs_mean is None else obs_mean, 1.0 if obs_std is None else obs_std)
-        return Box(
-            -np.inf, np.inf, self._raw_space.shape, np.float32
-        )  # it has to hold for any later statistics
+        # The space has no bounds, since it must hold under any later statistics.
+        return Box(-np.inf, np.inf, self._raw_space.shape, np.float32)
 
     @property
     def reward_scale(self) -> float:

@@ -75,9 +75,8 @@ class RankedReward(Ranker, SingleLayer, RecordConstructorArgs):
         SingleLayer.__init__(self, env)
         self._configure(percentile, capacity, ties, solved_score, warmup_episodes, buffer, learn, mask_key)
         names = ["percentile", "capacity", "ties", "solved_score", "warmup_episodes", "learn"]
-        if (
-            mask_key is not None
-        ):  # `make` compares the keywords with a stored spec's, which may be older than this one
+        # `make` compares the keywords with a stored spec's, which may be older than this one.
+        if mask_key is not None:
             names.append("mask_key")
         record_arguments(self, SpecKeywords({name: getattr(self, name) for name in names}, buffer=buffer))
         self._score = ScoreWriter(env)
@@ -102,9 +101,8 @@ class RankedReward(Ranker, SingleLayer, RecordConstructorArgs):
     def step(self, action: Any) -> Step:
         if self._phase == "ended":
             raise gym.error.ResetNeeded(f"{NAME} has no episode in progress: call reset() before step()")
-        results = (
-            self.step_env(action) if self._copies else self.env.step(action)
-        )  # one call fewer for a quick game
+        # A compiled game needs no copies, and there the call of `step_env` would show.
+        results = self.step_env(action) if self._copies else self.env.step(action)
         observation, reward, terminated, truncated, info = results
         if not (terminated or truncated):
             self._phase = "playing"

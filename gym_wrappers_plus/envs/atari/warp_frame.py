@@ -98,9 +98,8 @@ class WarpFrame(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
         self._shape = (self.size, self.size) if self.grayscale else (self.size, self.size, 3)
         self.observation_space = Box(0, 255, self._shape, np.uint8)
 
-        shrinks = self.size <= min(
-            height, width
-        )  # enlarging blends across tiles, so the screen is then one tile
+        # Enlarging blends across tiles, so the screen is then one tile.
+        shrinks = self.size <= min(height, width)
         rows, columns = (math.gcd(side, self.size) if shrinks else 1 for side in (height, width))
         self._depth = depth = 1 if self.grayscale else 3  # the bytes of a pixel lie side by side in its tile
         self._screen = np.zeros((rows, height // rows, columns, width // columns * depth), np.uint8)

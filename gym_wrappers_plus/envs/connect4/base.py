@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.checks import check_choice, check_int
 from gym_wrappers_plus.core.settings import Fixed
+from gym_wrappers_plus.envs.callable_opponent import CallableOpponent, HasOpponent, Policy
 from gym_wrappers_plus.envs.connect4 import bitboard, boards, opponents, rules
 from gym_wrappers_plus.envs.connect4.bitboard import CELLS, COLUMNS, ROWS, STRIDE
 from gym_wrappers_plus.envs.connect4.rules import FILLED, LAST_CELL, OWN
 from gym_wrappers_plus.envs.connect4.solver.scores import COLUMN_CELLS, perfect_cells
 from gym_wrappers_plus.envs.game.batch import GameBatch, Setup
 from gym_wrappers_plus.envs.game.interface import AWAITING_REPLY, PLAYING, STATUS, TO_PLAY, Ints
-from gym_wrappers_plus.envs.opponent import CallableOpponent, Policy, SharesOpponent
 
 NAME = rules.CONNECT4.name
 OPENERS = {"agent": rules.AGENT_OPENS, "opponent": rules.OPPONENT_OPENS, "random": rules.EITHER_OPENS}
 
 
-class Connect4(SharesOpponent, GameBatch):
+class Connect4(HasOpponent, GameBatch):
     """A batch of games against one opponent."""
 
     game = rules.CONNECT4
@@ -50,16 +50,8 @@ class Connect4(SharesOpponent, GameBatch):
         if depth is not None:
             self.depth = depth
         self.game_settings[rules.OPPONENT] = kind
-        self._opponent = CallableOpponent(opponent) if callable(opponent) else opponent
+        super().set_opponent(opponent)
         self._needs_python = self._raises or kind == opponents.IN_PYTHON
-
-    @property
-    def opponent(self) -> str | Policy | None:
-        return self._opponent.policy if isinstance(self._opponent, CallableOpponent) else self._opponent
-
-    @opponent.setter
-    def opponent(self, value: str | Policy | None) -> None:
-        self.set_opponent(value)
 
     @property
     def depth(self) -> int:
@@ -94,11 +86,6 @@ class Connect4(SharesOpponent, GameBatch):
     def reward(self, value: str) -> None:
         check_choice(NAME, "reward", value, ("score", "outcome"))
         self.game_settings[rules.PAYS_OUTCOME] = value == "outcome"
-
-    @property
-    def draws_unseen(self) -> bool:
-        """Whether a step may draw from a stream that is in no state, as a callable opponent may."""
-        return callable(self._opponent)
 
     @property
     def _replies_in_python(self) -> bool:

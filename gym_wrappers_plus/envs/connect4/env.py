@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import gymnasium as gym
 
+from gym_wrappers_plus.envs.callable_opponent import Policy
 from gym_wrappers_plus.envs.connect4.base import Connect4
 from gym_wrappers_plus.envs.game.env import GameEnv
-from gym_wrappers_plus.envs.opponent import Policy
 
 
 class Connect4Env(Connect4, GameEnv, gym.Env[Any, Any]):

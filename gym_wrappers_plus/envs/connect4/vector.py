@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from gym_wrappers_plus.envs.callable_opponent import Policy
 from gym_wrappers_plus.envs.connect4.base import Connect4
 from gym_wrappers_plus.envs.game.vector import GameVectorEnv
-from gym_wrappers_plus.envs.opponent import Policy
 
 
 class Connect4VectorEnv(Connect4, GameVectorEnv, VectorEnv[Any, Any, Any]):

@@ -11,7 +11,7 @@ from gym_wrappers_plus.core.actions import check_action
 from gym_wrappers_plus.core.checks import check_bool, check_choice, check_int, check_option
 from gym_wrappers_plus.core.settings import Fixed, Setting
 from gym_wrappers_plus.core.streams import check_seed, new_stream, stream_seed
-from gym_wrappers_plus.envs.opponent import CallableOpponent, Policy, SharesOpponent
+from gym_wrappers_plus.envs.callable_opponent import CallableOpponent, HasOpponent, Policy
 from gym_wrappers_plus.rewind.values.generators import redraw
 
 NAME = "OpenSpiel"
@@ -28,15 +28,13 @@ class _SavedGame(NamedTuple):
 
 
 def _check_render_mode(owner: str, name: str, mode: str | None) -> str | None:
-    if mode not in (
-        None,
-        "ansi",
-    ):  # SB3 asks for "rgb_array", and tries again without it only after a TypeError
+    # SB3 asks for "rgb_array", and tries again without it only after a TypeError.
+    if mode not in (None, "ansi"):
         raise TypeError(f"{owner} needs {name} to be None or 'ansi', got {mode!r}")
     return mode
 
 
-class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
+class OpenSpielEnv(HasOpponent, gym.Env[Any, Any]):
     """A turn-based OpenSpiel game. A step is the agent's move and all that happens until its next turn.
 
     Args:
@@ -120,20 +118,6 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
         """A copy of the `pyspiel.State` of the game."""
         return self._position.clone()
 
-    @property
-    def opponent(self) -> str | Policy | None:
-        """Who plays the other seats. Assigning it calls `set_opponent`."""
-        return self._opponent.policy if isinstance(self._opponent, CallableOpponent) else self._opponent
-
-    @opponent.setter
-    def opponent(self, opponent: str | Policy | None) -> None:
-        self.set_opponent(opponent)
-
-    @property
-    def draws_unseen(self) -> bool:
-        """Whether a step may draw random numbers that are in no saved state, as a user's opponent can."""
-        return isinstance(self._opponent, CallableOpponent)
-
     def set_opponent(self, opponent: str | Policy | None) -> None:
         """Switch to `opponent`, also in the middle of a game."""
         rules = self._rules
@@ -149,7 +133,7 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
             raise ValueError(f"{NAME} refuses 'mcts' for {rules.name!r}: it would see what the game hides")
         if opponent == "mcts" and not rules.pays_only_at_end:
             raise ValueError(f"{NAME} refuses 'mcts' for {rules.name!r}: it needs all rewards at the end")
-        self._opponent = CallableOpponent(opponent) if callable(opponent) else opponent
+        super().set_opponent(opponent)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -239,9 +223,8 @@ class OpenSpielEnv(SharesOpponent, gym.Env[Any, Any]):
         self._rules.draw_chance(self._position, self._chance)
 
     def _let_others_move(self) -> None:
-        while (
-            player := self._position.current_player()
-        ) != self._player and player >= 0:  # negative at the end
+        # At the end of the game, the current player is negative.
+        while (player := self._position.current_player()) != self._player and player >= 0:
             self._move(self._reply(player))
 
     def _reply(self, player: int) -> int:

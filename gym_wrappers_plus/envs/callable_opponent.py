@@ -9,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus.core.actions import check_actions
+from gym_wrappers_plus.core.spec_keywords import SpecKeywords
 
 Policy: TypeAlias = Callable[[Any, NDArray[np.bool_]], ArrayLike]
 
@@ -17,7 +18,7 @@ class CallableOpponent:
     """Holds a policy by reference, even through `deepcopy`, and checks its replies."""
 
     def __init__(self, policy: Policy) -> None:
-        self.policy: Policy = policy.policy if isinstance(policy, CallableOpponent) else policy
+        self.policy = policy
 
     def __call__(self, observations: Any, masks: NDArray[np.bool_]) -> NDArray[np.int64]:
         count, n = masks.shape
@@ -33,14 +34,30 @@ class CallableOpponent:
         return self
 
 
-class SharesOpponent:
-    """For an env with an `opponent` keyword: each Gymnasium wrapper deep-copies the spec, keywords and all.
-
-    List it before `gymnasium.Env` among the bases.
-    """
+class HasOpponent:
+    """An env with an `opponent` keyword, which may be a callable. List it before `gymnasium.Env` among the bases."""
 
     two_players = False  # true when the agent plays both sides, so that its rewards have no one sum
+    _opponent: str | CallableOpponent | None
     _spec: EnvSpec | None = None
+
+    def set_opponent(self, opponent: str | Policy | None) -> None:
+        """Switch to `opponent`, also in the middle of a game. A subclass checks it first."""
+        self._opponent = CallableOpponent(opponent) if callable(opponent) else opponent
+
+    @property
+    def opponent(self) -> str | Policy | None:
+        """Who plays against the agent. Assigning it calls `set_opponent`."""
+        return self._opponent.policy if isinstance(self._opponent, CallableOpponent) else self._opponent
+
+    @opponent.setter
+    def opponent(self, opponent: str | Policy | None) -> None:
+        self.set_opponent(opponent)
+
+    @property
+    def draws_unseen(self) -> bool:
+        """Whether a step may draw random numbers that are in no saved state, as a callable opponent can."""
+        return isinstance(self._opponent, CallableOpponent)
 
     @property
     def spec(self) -> EnvSpec | None:
@@ -48,8 +65,5 @@ class SharesOpponent:
 
     @spec.setter
     def spec(self, spec: EnvSpec | None) -> None:
-        if spec is not None and callable(spec.kwargs.get("opponent")):
-            spec = dataclasses.replace(
-                spec, kwargs=spec.kwargs | {"opponent": CallableOpponent(spec.kwargs["opponent"])}
-            )
-        self._spec = spec
+        # Each Gymnasium wrapper deep-copies the spec, and must not copy a model among its keywords.
+        self._spec = spec and dataclasses.replace(spec, kwargs=SpecKeywords(spec.kwargs))
