@@ -1,4 +1,4 @@
-"""The control wrappers against Gymnasium's, as overhead on an env that does nothing, and OpenSpiel against Shimmy."""
+"""The control wrappers against Gymnasium's, as overhead on an env that does nothing."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -176,31 +176,6 @@ def vector_discretize(bins: int, with_table: bool, goal: float | None = None) ->
     )
 
 
-def openspiel(game: str) -> Row:
-    """Whole games of random legal moves on both sides."""
-    from shimmy.openspiel_compatibility import OpenSpielCompatibilityV0
-
-    env, stock = gym.make("OpenSpiel-v0", game=game), OpenSpielCompatibilityV0(game_name=game)
-    rng = np.random.default_rng(0)
-
-    def pick(mask: Any) -> int:
-        legal = mask.nonzero()[0]
-        return int(legal[int(rng.random() * len(legal))])
-
-    def ours() -> None:
-        info, is_over = env.reset()[1], False
-        while not is_over:
-            _, _, is_over, _, info = env.step(pick(info["action_mask"]))
-
-    def peer() -> None:
-        stock.reset()
-        while not stock.game_state.is_terminal():
-            stock.step(pick(stock.last()[4]["action_mask"]))
-
-    our_time, peer_time = race(ours, peer)
-    return Row(f"OpenSpiel-v0, a random game of {game}", our_time, "Shimmy's own env", peer_time)
-
-
 def rows() -> Iterator[Row]:
     yield overhead(
         "DiscretizeBox(5) on 6 dimensions",
@@ -238,5 +213,3 @@ def rows() -> Iterator[Row]:
     yield vector_normalize(16, tiled=True)
     yield vector_normalize(1024, tiled=False)
     yield vector_normalize(1024, tiled=True, goal=2)
-    yield openspiel("tic_tac_toe")
-    yield openspiel("othello")

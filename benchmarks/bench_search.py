@@ -168,6 +168,12 @@ def gymcts_rows(simulations: int = 200) -> Iterator[Row]:
     for (name, (_, goal)), seconds in zip(peers.items(), theirs, strict=True):
         yield Row("`CartPole-v1`, playouts, a simulation", ours, name, seconds, goal)
 
+    envs, search = gwp.vector.Rewindable(gym.make_vec("CartPole-v1", 256)), gwp.TreeSearch(seed=0)
+    envs.reset(seed=0)
+    batched, peer = race(lambda: search(envs), gymcts_search(ActionHistoryMCTSGymEnvWrapper), rounds=3)
+    work = f"`CartPole-v1`, playouts, 256 envs x {search.simulations}, a simulation"
+    yield Row(work, batched / 256 / search.simulations, "gymcts, replaying the actions", peer / simulations)
+
 
 def overhead_row(id: str, n_envs: int | None, simulations: int = 32) -> Row:
     """With a constant network, a simulation is at most one restore, step and save."""
