@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.experience.atomic import at_once, setting
+from gym_wrappers_plus.experience.atomic import at_once
 from gym_wrappers_plus.experience.blocks import REWARDS
 from gym_wrappers_plus.experience.copying import put_rows
 from gym_wrappers_plus.experience.dtypes import Ints, as_numbers, exact_dtype, fits
@@ -118,8 +118,9 @@ class Buffers:
     def grow(self) -> None:
         """Make room for longer blocks."""
         rows_per_env = max(min(2 * self.rows_per_env + 15, self.block_size + 1), self.rows_per_env + 1)
-        growing = [setting(buffer, data=buffer.grown(self.n_envs, rows_per_env)) for buffer in self.all]
-        at_once(*growing, setting(self, rows_per_env=rows_per_env))
+        # Not by `setting`: an object whose `vars` were asked for reads its attributes more slowly, at every step.
+        growing = [(setattr, buffer, "data", buffer.grown(self.n_envs, rows_per_env)) for buffer in self.all]
+        at_once(*growing, (setattr, self, "rows_per_env", rows_per_env))
 
     def read_extra(self, name: str, value: Any, batch: tuple[int, ...] = ()) -> NDArray[Any]:
         """Return an annotation or an info entry as an array, or refuse one that its column could not take."""
