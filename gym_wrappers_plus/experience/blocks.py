@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.experience.dtypes import Ints, exact_dtype
+from gym_wrappers_plus.core.arrays import Ints
+from gym_wrappers_plus.experience.dtypes import exact_dtype
 from gym_wrappers_plus.experience.episode import Episode
 from gym_wrappers_plus.experience.players import PAYOFFS
 from gym_wrappers_plus.experience.schema import Schema, build, check_shape
@@ -29,8 +30,8 @@ SUMMARY = np.dtype(
 )
 
 REWARDS: Name = ("rewards",)
-TO_PLAY: Name = ("extras", "to_play")
-HAS_TO_PLAY: Name = ("present", "to_play")
+PLAYER: Name = ("extras", "to_play")
+HAS_PLAYER: Name = ("present", "to_play")
 
 
 @dataclass(slots=True)

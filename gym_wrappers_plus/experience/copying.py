@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.jit import inline_kernel, lean_kernel
 from gym_wrappers_plus.core.jit.intrinsics import copy_bytes, prefetch_address
-from gym_wrappers_plus.experience.dtypes import Ints
 
 LOOK_AHEAD = 16  # how many windows ahead to fetch
 

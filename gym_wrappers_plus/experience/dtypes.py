@@ -11,9 +11,6 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.experience.trees import Name, label
 
-Ints = NDArray[np.int64]
-Doubles = NDArray[np.float64]
-
 _EXACT_IN_FLOAT64 = 2**53  # every integer up to this
 
 

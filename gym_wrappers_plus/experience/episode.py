@@ -14,7 +14,7 @@ from gym_wrappers_plus.experience.dtypes import as_numbers, exact_dtype
 from gym_wrappers_plus.experience.players import PAYOFFS, check_two_sides, turn_changes
 from gym_wrappers_plus.experience.schema import Schema, build, check_shape
 from gym_wrappers_plus.experience.trees import Columns, flatten, label, map_leaves, same
-from gym_wrappers_plus.targets.scans import Floats
+from gym_wrappers_plus.targets.scans import AnyFloats
 
 MAX_RESULT_ROWS = 2**28  # in a table of returns or a stack of observations
 
@@ -231,7 +231,7 @@ class Episode:
 
     def returns(
         self, discount: ArrayLike, n: int | None = None, values: str | ArrayLike | None = None
-    ) -> Floats:
+    ) -> AnyFloats:
         """Return each step's discounted sum of the next `n` rewards, or of all that follow.
 
         Args:
@@ -249,7 +249,7 @@ class Episode:
 
     def advantages(
         self, discount: ArrayLike, lam: float, values: str | ArrayLike, horizon: int | None = None
-    ) -> Floats:
+    ) -> AnyFloats:
         """Return each step's generalised advantage estimate, as (T,).
 
         Args:
@@ -263,7 +263,9 @@ class Episode:
             self.rewards, known[:-1], known[1:], *self._ends(), discount=discounts, lam=lam, horizon=horizon
         )
 
-    def returns_table(self, discount: ArrayLike, max_n: int, values: str | ArrayLike | None = None) -> Floats:
+    def returns_table(
+        self, discount: ArrayLike, max_n: int, values: str | ArrayLike | None = None
+    ) -> AnyFloats:
         """Return (max_n, T), where row n-1 holds `returns(discount, n, values)`.
 
         Args:

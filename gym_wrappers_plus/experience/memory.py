@@ -10,11 +10,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.checks import check_bool, check_float, check_int
 from gym_wrappers_plus.core.streams import stream_seed
 from gym_wrappers_plus.experience.atomic import FairLock, locked
 from gym_wrappers_plus.experience.blocks import Blocks, from_episodes, spans
-from gym_wrappers_plus.experience.dtypes import Ints, as_numbers
+from gym_wrappers_plus.experience.dtypes import as_numbers
 from gym_wrappers_plus.experience.episode import Episode
 from gym_wrappers_plus.experience.file.database import full_path
 from gym_wrappers_plus.experience.file.follower import Follower

@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.extras import import_extra
+from gym_wrappers_plus.core.layers import AnyEnv
 from gym_wrappers_plus.experience import Episode, Recording
 from gym_wrappers_plus.experience.lazy_episodes import LazyEpisodes
 from gym_wrappers_plus.experience.players import known_payoffs
@@ -30,7 +31,7 @@ from minari.storage.datasets_root_dir import get_dataset_path  # noqa: E402
 
 __all__ = ["export", "load"]
 
-AnyEnv: TypeAlias = gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any] | str
+EnvOrId: TypeAlias = AnyEnv | str
 _Spaces: TypeAlias = tuple[gym.Space[Any], gym.Space[Any]]
 
 _NO_TIME_LIMIT = 2**31 - 1  # d3rlpy needs a number in every spec
@@ -44,7 +45,7 @@ _VECTOR_KEYWORDS = (
 )
 
 
-def export(episodes: Iterable[Episode], dataset_id: str, env: AnyEnv | None = None, **metadata: Any) -> Any:
+def export(episodes: Iterable[Episode], dataset_id: str, env: EnvOrId | None = None, **metadata: Any) -> Any:
     """Write episodes as a new local Minari dataset, and return it. Nothing is left behind if that fails.
 
     Extras become infos, with a mask `_name` beside one that some rows lack.
@@ -195,7 +196,7 @@ def _buffers(episodes: Iterable[Episode], spaces: _Spaces) -> Iterator[EpisodeBu
         )
 
 
-def _describe(env: AnyEnv) -> tuple[_Spaces, EnvSpec | None]:
+def _describe(env: EnvOrId) -> tuple[_Spaces, EnvSpec | None]:
     if isinstance(env, str):
         with contextlib.closing(gym.make(env)) as made:
             return _describe(made)

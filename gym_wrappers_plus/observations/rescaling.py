@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
+from gym_wrappers_plus.core.arrays import Doubles
 from gym_wrappers_plus.core.checks import check_space
 from gym_wrappers_plus.core.jit import lean_kernel
 
 NAME = "NormalizeBox"
-Doubles = NDArray[np.float64]
 _KERNEL_DTYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.uint8)))  # others go through float64
 # How many values a kernel takes at one go: enough for the compiler's vector instructions to pay.
 _RUN_LENGTH = 512

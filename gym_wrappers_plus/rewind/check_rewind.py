@@ -43,7 +43,7 @@ def check_rewind(env: gym.Env[Any, Any], *, steps: int = 50, rounds: int = 4, se
     rounds = check_int("check_rewind", "rounds", rounds, 1)
     seed = check_int("check_rewind", "seed", seed, 0)
     stack = Stack(env)
-    player = _Player(stack, seed)
+    player = _RandomPlay(stack, seed)
     player.advance(None, seed)
     root = stack.capture()
     try:
@@ -59,7 +59,7 @@ def check_rewind(env: gym.Env[Any, Any], *, steps: int = 50, rounds: int = 4, se
         stack.restore(root, in_place=True)
 
 
-class _Player:
+class _RandomPlay:
     """Plays a stack with random legal actions, and keeps copies of all that it returns."""
 
     def __init__(self, stack: Stack, seed: int) -> None:

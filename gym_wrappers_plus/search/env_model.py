@@ -14,9 +14,11 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
+from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.masks import MaskReader
 from gym_wrappers_plus.search.evaluation import Evaluation, call_evaluate, uniform_logits
-from gym_wrappers_plus.search.forest import EPISODE_OVER, Bools, Ints, SearchSettings
+from gym_wrappers_plus.search.forest import EPISODE_OVER, SearchSettings
 from gym_wrappers_plus.search.model import Model
 from gym_wrappers_plus.search.players import Players
 
@@ -33,7 +35,7 @@ class EnvModel(Model):
         self._mask_reader, self._players = MaskReader(env.env), Players(env.env)
         self._seeds = itertools.count(int(settings.rng.integers(2**62)) + 1)
 
-    def evaluate(self, nodes: Ints, masks: Bools) -> Evaluation:
+    def evaluate(self, nodes: Ints, masks: Mask) -> Evaluation:
         evaluate = self.settings.evaluate
         if evaluate is None:
             return uniform_logits(masks.shape, self.settings.rng), self._play_out(nodes, masks)
@@ -44,7 +46,7 @@ class EnvModel(Model):
         """Return the nodes' observations, as a batch."""
 
     @abstractmethod
-    def _play_out(self, nodes: Ints, masks: Bools) -> NDArray[np.float64]:
+    def _play_out(self, nodes: Ints, masks: Mask) -> NDArray[np.float64]:
         """Return the discounted return of one game of random legal actions from each node."""
 
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.search.evaluation import Evaluate
 
-Ints: TypeAlias = NDArray[np.int64]
-Bools: TypeAlias = NDArray[np.bool_]
 Records: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of `Records`: a view, so writing to it writes to the array
 # The arrays of a named tuple, for a kernel that is called at each simulation: Numba takes them a microsecond sooner.
@@ -110,13 +109,13 @@ class SearchSettings(NamedTuple):
     noisy_values: bool
     rng: np.random.Generator
 
-    def draw_noise(self, masks: Bools) -> NDArray[np.float64]:
+    def draw_noise(self, masks: Mask) -> NDArray[np.float64]:
         """Draw the Gumbel noise of the roots: a number for each legal action, row after row."""
         n_legal = np.count_nonzero(masks)
         return self.rng.gumbel(size=n_legal) if self.explore else np.zeros(n_legal)
 
 
-def check_size(masks: Bools, simulations: int, state_bytes: int) -> None:
+def check_size(masks: Mask, simulations: int, state_bytes: int) -> None:
     """Refuse a search that would be too large, judging its edges by the roots' legal actions."""
     size = simulations * (
         len(masks) * (NODE.itemsize + state_bytes) + int(np.count_nonzero(masks)) * EDGE.itemsize
@@ -128,7 +127,7 @@ def check_size(masks: Bools, simulations: int, state_bytes: int) -> None:
         )
 
 
-def new_forest(masks: Bools, settings: SearchSettings) -> Forest:
+def new_forest(masks: Mask, settings: SearchSettings) -> Forest:
     """Allocate a tree for each row of the roots' `masks`."""
     n_trees, n_actions = masks.shape
     shared = np.zeros(1, SHARED)

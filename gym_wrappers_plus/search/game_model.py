@@ -7,13 +7,14 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.cores import usable_cores
 from gym_wrappers_plus.core.layers import layers
 from gym_wrappers_plus.envs.game.batch import GameBatch
 from gym_wrappers_plus.envs.game.interface import FINISHED, STATUS, bind
 from gym_wrappers_plus.search import game_kernels, simulation
 from gym_wrappers_plus.search.evaluation import Evaluate, call_evaluate, uniform_logits
-from gym_wrappers_plus.search.forest import Forest, Ints, SearchSettings, with_more_edges
+from gym_wrappers_plus.search.forest import Forest, SearchSettings, with_more_edges
 from gym_wrappers_plus.search.game_kernels import RANKING, Games
 from gym_wrappers_plus.wrappers.ranked_reward import RankedReward, VectorRankedReward
 from gym_wrappers_plus.wrappers.record_score import RecordScore, VectorRecordScore

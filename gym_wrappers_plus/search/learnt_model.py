@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
+from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.search.evaluation import Evaluation, as_array, call_evaluate, from_tensor
-from gym_wrappers_plus.search.forest import Bools, Ints, Records, SearchSettings
+from gym_wrappers_plus.search.forest import Records, SearchSettings
 from gym_wrappers_plus.search.model import STEP, Model
 
 
@@ -63,7 +65,7 @@ class LearntModel(Model):
         self._states = np.empty((n_nodes, *self._roots.shape[1:]), self._roots.dtype)
         self._states[: len(self._roots)] = self._roots
 
-    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Bools]:
+    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Mask]:
         states = self._states[nodes]
         given = self._expand(states, actions.copy())
         if not isinstance(given, Expansion):
@@ -85,5 +87,5 @@ class LearntModel(Model):
     def keep(self, nodes: Ints) -> None:
         self._states[nodes] = self._reached
 
-    def evaluate(self, nodes: Ints, masks: Bools) -> Evaluation:
+    def evaluate(self, nodes: Ints, masks: Mask) -> Evaluation:
         return call_evaluate(self._evaluate, self._states[nodes], masks.copy())

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
+from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.search import simulation
 from gym_wrappers_plus.search.evaluation import Evaluation
@@ -13,9 +15,7 @@ from gym_wrappers_plus.search.forest import (
     NEEDS_EVALUATION,
     NEEDS_EXPANSION,
     WALKING,
-    Bools,
     Forest,
-    Ints,
     PlainTuple,
     Records,
     SearchSettings,
@@ -48,7 +48,7 @@ class Model(ABC):
     """
 
     settings: SearchSettings
-    masks: Bools
+    masks: Mask
     in_play: Ints
     state_bytes: int
 
@@ -57,7 +57,7 @@ class Model(ABC):
         """Make room for this many states, and put the roots first."""
 
     @abstractmethod
-    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Bools]:
+    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Mask]:
         """Step each node by its action. Return a `STEP` for each, and the legal actions of the states reached."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Model(ABC):
         """Store the states that the last `step` reached, as those of `nodes`."""
 
     @abstractmethod
-    def evaluate(self, nodes: Ints, masks: Bools) -> Evaluation:
+    def evaluate(self, nodes: Ints, masks: Mask) -> Evaluation:
         """Give the logits and values of nodes. Each is a root, or the node that its tree reached last."""
 
     def search(self) -> list[tuple[Forest, Ints]]:
@@ -97,7 +97,7 @@ class Model(ABC):
 
 @lean_kernel
 def _take_steps(
-    arrays: PlainTuple, steps: Records, masks: Bools, reached: Ints, requests: PlainTuple
+    arrays: PlainTuple, steps: Records, masks: Mask, reached: Ints, requests: PlainTuple
 ) -> Requests:
     forest, row = Forest(*arrays), 0
     for tree in forest.trees:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
+from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.search import selection
-from gym_wrappers_plus.search.forest import Bools, Forest, Ints
+from gym_wrappers_plus.search.forest import Forest
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Plan:
     chosen_values: NDArray[np.float64]
 
 
-def unsearched_plan(masks: Bools) -> Plan:
+def unsearched_plan(masks: Mask) -> Plan:
     """The plan for envs that are not searched: the first legal action, and zeros."""
     values, chosen_values = np.zeros((2, len(masks)))
     actions = masks.argmax(axis=1)

@@ -8,6 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.search import selection
 from gym_wrappers_plus.search.forest import (
@@ -18,7 +19,6 @@ from gym_wrappers_plus.search.forest import (
     NEEDS_EXPANSION,
     NOWHERE,
     WALKING,
-    Bools,
     Forest,
     Record,
     SearchSettings,
@@ -29,7 +29,7 @@ NO_LEGAL_ACTION = "TreeSearch met a state that is not the end of an episode, yet
 
 
 def start_trees(
-    masks: Bools,
+    masks: Mask,
     logits: NDArray[np.float32],
     values: NDArray[np.float64],
     noise: NDArray[np.float64],
@@ -44,7 +44,7 @@ def start_trees(
 @lean_kernel
 def _add_roots(
     forest: Forest,
-    masks: Bools,
+    masks: Mask,
     logits: NDArray[np.float32],
     values: NDArray[np.float64],
     noise: NDArray[np.float64],
@@ -147,7 +147,7 @@ def add_edge(forest: Forest, node: Record, action: int) -> None:
 
 
 @lean_kernel
-def add_legal_edges(forest: Forest, node: Record, mask: Bools) -> None:
+def add_legal_edges(forest: Forest, node: Record, mask: Mask) -> None:
     """Give the newest node the actions that `mask` allows."""
     for action in range(len(mask)):
         if mask[action]:
@@ -164,7 +164,7 @@ def has_room(forest: Forest, n_nodes: int) -> bool:
 
 
 @lean_kernel
-def write_mask(forest: Forest, node: Record, mask: Bools) -> None:
+def write_mask(forest: Forest, node: Record, mask: Mask) -> None:
     """Mark a node's legal actions, or all actions after a truncation: no mask may be empty."""
     for action in range(len(mask)):
         mask[action] = node["n_edges"] == 0

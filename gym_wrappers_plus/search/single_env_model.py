@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.autoreset import Infos
+from gym_wrappers_plus.core.arrays import Ints
+from gym_wrappers_plus.core.autoreset import Infos, Mask
 from gym_wrappers_plus.search.env_model import (
     MAX_PLAYOUT_STEPS,
     STATE_BYTES,
@@ -14,7 +15,7 @@ from gym_wrappers_plus.search.env_model import (
     batch_of,
     label_outcome,
 )
-from gym_wrappers_plus.search.forest import CERTAIN, Bools, Ints, Records, SearchSettings
+from gym_wrappers_plus.search.forest import CERTAIN, Records, SearchSettings
 from gym_wrappers_plus.search.model import STEP
 from gym_wrappers_plus.search.simulation import NO_LEGAL_ACTION
 
@@ -43,7 +44,7 @@ class SingleEnvModel(EnvModel):
     def allocate(self, n_nodes: int) -> None:
         self._nodes = {ROOT: self._reached}
 
-    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Bools]:
+    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Mask]:
         env, parent = self._env, self._nodes[nodes.item()]
         env.set_state(parent.state, seed=next(self._seeds))
         observation, reward, terminated, truncated, info = env.step(actions.item() + self._first_action)
@@ -59,14 +60,14 @@ class SingleEnvModel(EnvModel):
     def keep(self, nodes: Ints) -> None:
         self._nodes[nodes.item()] = self._reached
 
-    def _masks(self, observation: Any, info: Infos) -> Bools:
+    def _masks(self, observation: Any, info: Infos) -> Mask:
         mask = self._mask_reader.read(observation, info)
         return self._all_legal if mask is None else mask[None] != 0
 
     def _observe(self, nodes: Ints) -> Any:
         return batch_of(self._space, [self._observation])
 
-    def _play_out(self, nodes: Ints, masks: Bools) -> NDArray[np.float64]:
+    def _play_out(self, nodes: Ints, masks: Mask) -> NDArray[np.float64]:
         start, discount = self._reached, self.settings.discount
         if start.state is None:
             return np.zeros(1)

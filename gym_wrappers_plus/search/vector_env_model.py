@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from gym_wrappers_plus.core.autoreset import Infos, final_observations, transition_infos
+from gym_wrappers_plus.core.arrays import Ints
+from gym_wrappers_plus.core.autoreset import Infos, Mask, final_observations, transition_infos
 from gym_wrappers_plus.core.vector_layer import LayerState, autoreset_mode_of
 from gym_wrappers_plus.rewind.vector.state import StateTable, observation_batch, observation_rows
 from gym_wrappers_plus.search.env_model import (
@@ -19,7 +20,7 @@ from gym_wrappers_plus.search.env_model import (
     batch_of,
     label_outcome,
 )
-from gym_wrappers_plus.search.forest import Bools, Ints, Records, SearchSettings
+from gym_wrappers_plus.search.forest import Records, SearchSettings
 from gym_wrappers_plus.search.model import STEP
 from gym_wrappers_plus.search.simulation import NO_LEGAL_ACTION
 
@@ -53,7 +54,7 @@ class VectorEnvModel(EnvModel):
         if self._waiting.any():
             self._start_idle_episodes()
 
-    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Bools]:
+    def step(self, nodes: Ints, actions: Ints) -> tuple[Records, Mask]:
         parents, takes_part, actions = self._restore(nodes, actions)
         observations, rewards, terminated, truncated, infos = self._env.step(actions + self._first_action)
         by_chance, ended = self._env.drew_by_chance | parents["by_chance"], terminated | truncated
@@ -93,7 +94,7 @@ class VectorEnvModel(EnvModel):
         self._states.put(self._idle_rows[envs], self._env.get_state(), envs)
         self._idle_actions[envs] = self._masks(observations, infos).argmax(axis=1)[envs]
 
-    def _restore(self, nodes: Ints, actions: Ints) -> tuple[Records, Bools, Ints]:
+    def _restore(self, nodes: Ints, actions: Ints) -> tuple[Records, Mask, Ints]:
         """Put the env of each node in that node's state, and the other envs in their idle states.
 
         Return, for every env, the `_NODE` that it is in, whether that is one of `nodes`, and its action.
@@ -105,7 +106,7 @@ class VectorEnvModel(EnvModel):
         self._env.set_state(self._states.take(rows), seed=next(self._seeds))
         return self._nodes.take(rows), takes_part, all_actions
 
-    def _masks(self, observations: Any, infos: Infos) -> Bools:
+    def _masks(self, observations: Any, infos: Infos) -> Mask:
         masks = self._mask_reader.read(observations, infos)
         return np.ones((self._n_envs, self._n_actions), np.bool_) if masks is None else masks.astype(np.bool_)
 
@@ -121,7 +122,7 @@ class VectorEnvModel(EnvModel):
             self._space, {key: each.take(envs, 0) for key, each in self._observations.items()}
         )
 
-    def _play_out(self, nodes: Ints, masks: Bools) -> NDArray[np.float64]:
+    def _play_out(self, nodes: Ints, masks: Mask) -> NDArray[np.float64]:
         going_on, discount = ~self._nodes["ended"][nodes], self.settings.discount
         starts, playing, actions = self._restore(nodes[going_on], self._random_actions(masks[going_on]))
         values, weights, movers = np.zeros(self._n_envs), np.ones(self._n_envs), starts["player"]
@@ -144,5 +145,5 @@ class VectorEnvModel(EnvModel):
             actions, movers = self._random_actions(masks), players
         return values.take(self._nodes["env"][nodes])
 
-    def _random_actions(self, masks: Bools) -> Ints:
+    def _random_actions(self, masks: Mask) -> Ints:
         return (masks + self.settings.rng.random(masks.shape)).argmax(axis=1)  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from gym_wrappers_plus.core.checks import check_float, check_int
 from gym_wrappers_plus.targets.rollout import Rollout, check_rollout
-from gym_wrappers_plus.targets.scans import Floats, window_sums
+from gym_wrappers_plus.targets.scans import AnyFloats, window_sums
 
 
 def gae(
@@ -18,7 +18,7 @@ def gae(
     discount: ArrayLike,
     lam: float,
     horizon: int | None = None,
-) -> Floats:
+) -> AnyFloats:
     """Return the advantages A[t] = sum over k < horizon of (discount lam)^k delta[t+k], which stop at any end.
 
     The TD error is delta[t] = rewards[t] + discount next_values[t] - values[t].
@@ -54,7 +54,7 @@ def lambda_returns(
     discount: ArrayLike,
     lam: float,
     horizon: int | None = None,
-) -> Floats:
+) -> AnyFloats:
     """Return `gae` plus `values`: one-step TD targets at `lam=0`, and Monte Carlo returns at `lam=1`.
 
     Args:
@@ -80,7 +80,7 @@ def lambda_returns(
     return rollout.result(targets)
 
 
-def _advantages(owner: str, rollout: Rollout, lam: float, horizon: int | None) -> Floats:
+def _advantages(owner: str, rollout: Rollout, lam: float, horizon: int | None) -> AnyFloats:
     lam = check_float(owner, "lam", lam, 0, 1)
     if horizon is None or check_int(owner, "horizon", horizon, 1) >= len(rollout.rewards):
         return rollout.trace(lam)

@@ -5,12 +5,12 @@ from numpy.typing import ArrayLike
 
 from gym_wrappers_plus.core.checks import check_int
 from gym_wrappers_plus.targets.rollout import check_rollout, no_values
-from gym_wrappers_plus.targets.scans import Floats, window_sums
+from gym_wrappers_plus.targets.scans import AnyFloats, window_sums
 
 
 def discounted_returns(
     rewards: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, *, discount: ArrayLike
-) -> Floats:
+) -> AnyFloats:
     """Return the plain sums G[t] = r[t] + discount G[t+1], which stop at any end.
 
     Args:
@@ -39,7 +39,7 @@ def n_step_returns(
     *,
     discount: ArrayLike,
     n: int,
-) -> Floats:
+) -> AnyFloats:
     """Return G[t] = r[t] + ... + discount^(n-1) r[t+n-1] + discount^n next_values[t+n-1], shortened at any end.
 
     Args:

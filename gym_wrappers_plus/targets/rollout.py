@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.checks import check_float
-from gym_wrappers_plus.targets.scans import Floats, trace_errors
+from gym_wrappers_plus.targets.scans import AnyFloats, trace_errors
 
 _FLOAT32, _FLOAT64, _BOOL = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.bool_)
 
@@ -15,15 +15,15 @@ _FLOAT32, _FLOAT64, _BOOL = np.dtype(np.float32), np.dtype(np.float64), np.dtype
 class Rollout(NamedTuple):
     """Contiguous (T, N) arrays. The first three have one dtype."""
 
-    rewards: Floats
-    values: Floats
-    next_values: Floats
+    rewards: AnyFloats
+    values: AnyFloats
+    next_values: AnyFloats
     terminated: Mask
     truncated: Mask
     discount: float | NDArray[np.float64]
     shape: tuple[int, ...]  # as the caller gave it
 
-    def trace(self, lam: float) -> Floats:
+    def trace(self, lam: float) -> AnyFloats:
         """Return each step's sum of all later TD errors, weighed by the discounts and `lam` on the way."""
         rewards, values, next_values, terminated, truncated, discount, _ = self
         constant, varying = (discount, None) if isinstance(discount, float) else (0.0, discount)
@@ -42,7 +42,7 @@ class Rollout(NamedTuple):
         counts = ~self.terminated & (self.discount != 0)
         return np.where(counts, self.next_values, np.float64(0)) * self.discount
 
-    def result(self, targets: Floats) -> Floats:
+    def result(self, targets: AnyFloats) -> AnyFloats:
         """Give targets the caller's shape and dtype."""
         return targets.astype(self.rewards.dtype, copy=False).reshape(self.shape)
 
@@ -70,7 +70,7 @@ def check_rollout(
     )
 
 
-def no_values(rewards: ArrayLike) -> Floats:
+def no_values(rewards: ArrayLike) -> AnyFloats:
     """Return the zeros that stand in for values which a target does not take. They change no result's dtype."""
     return np.zeros(np.shape(rewards), _FLOAT32)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import kernel, lean_kernel
 
-Floats = NDArray[np.floating[Any]]
+AnyFloats = NDArray[np.floating[Any]]
 
 _WIDE = 8  # envs from which vector instructions repay a call for each step
 
@@ -24,15 +24,15 @@ def weigh(weight: float, value: float) -> float:
 
 @kernel
 def trace_errors(
-    rewards: Floats,
-    values: Floats,
-    next_values: Floats,
+    rewards: AnyFloats,
+    values: AnyFloats,
+    next_values: AnyFloats,
     terminated: Mask,
     truncated: Mask,
     discount: float,
     discounts: NDArray[np.float64] | None,
     lam: float,
-    out: Floats,
+    out: AnyFloats,
 ) -> None:
     """Fill `out` with the sum of all later TD errors, each weighed by the discounts and `lam` on the way.
 
@@ -64,15 +64,15 @@ def trace_errors(
 
 @lean_kernel
 def _trace_row(
-    rewards: Floats,
-    values: Floats,
-    next_values: Floats,
+    rewards: AnyFloats,
+    values: AnyFloats,
+    next_values: AnyFloats,
     terminated: Mask,
     truncated: Mask,
     discount: float,
     discounts: NDArray[np.float64] | None,
     lam: float,
-    out: Floats,
+    out: AnyFloats,
     t: int,
     totals: NDArray[np.float64],
 ) -> None:

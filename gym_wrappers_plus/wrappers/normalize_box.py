@@ -10,6 +10,7 @@ from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
+from gym_wrappers_plus.core.arrays import Doubles
 from gym_wrappers_plus.core.autoreset import Infos, final_observations, put_final_observations
 from gym_wrappers_plus.core.checks import check_bool, check_float, check_space
 from gym_wrappers_plus.core.goals import compute_reward_of
@@ -26,7 +27,7 @@ from gym_wrappers_plus.core.vector_layer import (
     VectorStep,
     vector_form_of,
 )
-from gym_wrappers_plus.observations.rescaling import NAME, ActionMap, Doubles, Standardizer
+from gym_wrappers_plus.observations.rescaling import NAME, ActionMap, Standardizer
 
 
 class _Normalizing(Learner):

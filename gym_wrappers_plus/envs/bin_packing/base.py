@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.checks import check_choice, check_int
 from gym_wrappers_plus.core.settings import Fixed
 from gym_wrappers_plus.envs.bin_packing import rules
 from gym_wrappers_plus.envs.game.batch import GameBatch, Setup
-from gym_wrappers_plus.envs.game.interface import Ints
 
 NAME = rules.BIN_PACKING.name
 MAX_ITEMS = 1000

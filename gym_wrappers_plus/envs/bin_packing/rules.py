@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Floats, Ints
 from gym_wrappers_plus.core.jit import inline_kernel, view_kernel
 from gym_wrappers_plus.core.jit.intrinsics import copy_bytes
 from gym_wrappers_plus.core.splitmix import random_below
-from gym_wrappers_plus.envs.game.interface import FINISHED, HEADER, STATUS, STREAM, Floats, Game, Ints
+from gym_wrappers_plus.envs.game.interface import FINISHED, HEADER, STATUS, STREAM, Game
 
 N_ITEMS, N_AXES, N_ROTATIONS, SIDE, DEPTH, CORNERS_ONLY = range(6)  # the settings; DEPTH is the side along y
 

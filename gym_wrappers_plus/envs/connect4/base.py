@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.checks import check_choice, check_int
 from gym_wrappers_plus.core.settings import Fixed
 from gym_wrappers_plus.envs.callable_opponent import CallableOpponent, HasOpponent, Policy
@@ -14,7 +15,7 @@ from gym_wrappers_plus.envs.connect4.bitboard import CELLS, COLUMNS, ROWS, STRID
 from gym_wrappers_plus.envs.connect4.rules import FILLED, LAST_CELL, OWN
 from gym_wrappers_plus.envs.connect4.solver.scores import COLUMN_CELLS, perfect_cells
 from gym_wrappers_plus.envs.game.batch import GameBatch, Setup
-from gym_wrappers_plus.envs.game.interface import AWAITING_REPLY, PLAYING, STATUS, TO_PLAY, Ints
+from gym_wrappers_plus.envs.game.interface import AWAITING_REPLY, PLAYING, STATUS, TO_PLAY
 
 NAME = rules.CONNECT4.name
 OPENERS = {"agent": rules.AGENT_OPENS, "opponent": rules.OPPONENT_OPENS, "random": rules.EITHER_OPENS}

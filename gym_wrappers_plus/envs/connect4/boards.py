@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.envs.connect4.bitboard import BOARD, BOTTOM, CELL_BITS, CELLS, COLUMNS, ROWS, has_four
-from gym_wrappers_plus.envs.game.interface import Ints
 
 PLANES = (2, ROWS, COLUMNS)
 

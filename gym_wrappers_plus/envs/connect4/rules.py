@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Floats, Ints
 from gym_wrappers_plus.core.jit import inline_kernel, lean_kernel
 from gym_wrappers_plus.core.splitmix import random_below
 from gym_wrappers_plus.envs.connect4.bitboard import (
@@ -29,9 +30,7 @@ from gym_wrappers_plus.envs.game.interface import (
     STATUS,
     STREAM,
     TO_PLAY,
-    Floats,
     Game,
-    Ints,
 )
 
 OWN, FILLED, LAST_CELL, ROW_SIZE = range(HEADER, HEADER + 4)  # OWN belongs to TO_PLAY; the agent is player 0

@@ -8,11 +8,12 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Floats, Ints
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.checks import check_bool, check_choice
 from gym_wrappers_plus.core.settings import Setting
 from gym_wrappers_plus.core.streams import new_streams, seed_streams, stream_seed
-from gym_wrappers_plus.envs.game.interface import FINISHED, NOT_STARTED, STATUS, STREAM, Floats, Game, Ints
+from gym_wrappers_plus.envs.game.interface import FINISHED, NOT_STARTED, STATUS, STREAM, Game
 from gym_wrappers_plus.envs.game.loops import Loops, Masks
 
 

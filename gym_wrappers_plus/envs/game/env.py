@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.actions import check_action
 from gym_wrappers_plus.core.jit import unchecked
+from gym_wrappers_plus.core.single_layer import Step
 from gym_wrappers_plus.core.streams import check_seed
 from gym_wrappers_plus.envs.game.batch import GameBatch, GivenStarts, Setup
 from gym_wrappers_plus.envs.game.interface import FINISHED, FORFEITED, NOT_STARTED, STREAM, TO_PLAY
 from gym_wrappers_plus.envs.game.loops import RESTART, SHOW
 
 _ONLY_GAME = np.ones(1, np.bool_)
-Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class GameEnv(GameBatch, gym.Env[Any, Any]):

@@ -14,10 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Floats, Ints
 from gym_wrappers_plus.core.jit import FunctionT, inline_kernel, specialise
-
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float32]
 
 STREAM, STATUS, TO_PLAY, HEADER = range(4)  # STREAM is the game's random stream: it changes only at a draw
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Floats, Ints
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import inline_kernel, lean_kernel
 from gym_wrappers_plus.envs.game.interface import (
@@ -14,9 +15,7 @@ from gym_wrappers_plus.envs.game.interface import (
     PLAYING,
     STATUS,
     STREAM,
-    Floats,
     Game,
-    Ints,
     bind,
     is_over,
     observe,

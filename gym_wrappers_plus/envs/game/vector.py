@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.actions import check_actions
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.attributes import AttributeAccess
 from gym_wrappers_plus.core.autoreset import (
     Infos,
@@ -24,7 +25,7 @@ from gym_wrappers_plus.core.settings import Fixed
 from gym_wrappers_plus.core.streams import env_seeds
 from gym_wrappers_plus.core.vector_layer import LayerState, VectorSeed, VectorStep
 from gym_wrappers_plus.envs.game.batch import GameBatch, GivenStarts, Setup
-from gym_wrappers_plus.envs.game.interface import STATUS, STREAM, TO_PLAY, TRUNCATED, Ints
+from gym_wrappers_plus.envs.game.interface import STATUS, STREAM, TO_PLAY, TRUNCATED
 
 MAX_ENVS = 2**20
 MAX_BYTES = 2**34  # of the rows, observations and masks of one step

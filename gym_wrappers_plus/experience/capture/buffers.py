@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.experience.atomic import at_once
 from gym_wrappers_plus.experience.blocks import REWARDS
 from gym_wrappers_plus.experience.copying import put_rows
-from gym_wrappers_plus.experience.dtypes import Ints, as_numbers, exact_dtype, fits
+from gym_wrappers_plus.experience.dtypes import as_numbers, exact_dtype, fits
 from gym_wrappers_plus.experience.schema import Schema, build, check_shape
 from gym_wrappers_plus.experience.trees import Columns, Name, label
 

@@ -22,6 +22,7 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.experience.atomic import Call, at_once, locked, notify_after_fork
 from gym_wrappers_plus.experience.blocks import OPEN, TRUNCATED, Blocks
@@ -29,7 +30,7 @@ from gym_wrappers_plus.experience.capture.buffers import OWNER, Buffer, Buffers,
 from gym_wrappers_plus.experience.capture.infos import InfoPicker
 from gym_wrappers_plus.experience.capture.outbox import Outbox
 from gym_wrappers_plus.experience.capture.progress import IDLE, LOST, new_progress
-from gym_wrappers_plus.experience.dtypes import Ints, as_numbers
+from gym_wrappers_plus.experience.dtypes import as_numbers
 from gym_wrappers_plus.experience.file.connection import is_writing
 from gym_wrappers_plus.experience.players import PAYOFFS
 

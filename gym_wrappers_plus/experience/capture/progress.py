@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.experience.blocks import OPEN, SUMMARY, TERMINATED, TRUNCATED
-from gym_wrappers_plus.experience.dtypes import Ints
 
 IDLE = -1  # between episodes
 LOST = -2  # it may have moved without being recorded, so its observation is not known

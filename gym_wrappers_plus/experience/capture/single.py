@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.autoreset import Infos
 from gym_wrappers_plus.core.score import ScoreReader
 from gym_wrappers_plus.core.single_layer import Step
@@ -20,7 +21,6 @@ from gym_wrappers_plus.experience.blocks import OPEN, SUMMARY, ending_of
 from gym_wrappers_plus.experience.capture.buffers import OWNER
 from gym_wrappers_plus.experience.capture.builder import ActionCopies, BlockBuilder, BuilderParts
 from gym_wrappers_plus.experience.capture.progress import IDLE, LOST
-from gym_wrappers_plus.experience.dtypes import Ints
 
 
 class SingleBuilder(BlockBuilder):

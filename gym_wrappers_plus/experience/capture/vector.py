@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.error import ResetNeeded
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.autoreset import Infos, Mask, StepKinds, final_observations
 from gym_wrappers_plus.core.score import VectorScoreReader
 from gym_wrappers_plus.core.vector_layer import VectorStep
@@ -14,7 +15,6 @@ from gym_wrappers_plus.experience.capture.buffers import OWNER
 from gym_wrappers_plus.experience.capture.builder import ActionCopies, BlockBuilder, BuilderParts
 from gym_wrappers_plus.experience.capture.progress import count_step, find_due, locate, start_next_blocks
 from gym_wrappers_plus.experience.copying import take_runs
-from gym_wrappers_plus.experience.dtypes import Ints
 
 
 class VectorBuilder(BlockBuilder):

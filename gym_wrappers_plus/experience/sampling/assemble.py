@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.experience.blocks import REWARDS
-from gym_wrappers_plus.experience.dtypes import Ints
 from gym_wrappers_plus.experience.sampling.batches import TransitionBatch, UnrollBatch
 from gym_wrappers_plus.experience.sampling.choice import Choice
 from gym_wrappers_plus.experience.sampling.options import UnrollOptions

@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Doubles, Ints
 from gym_wrappers_plus.core.autoreset import Mask
-from gym_wrappers_plus.experience.dtypes import Doubles, Ints
 
 
 @dataclass(slots=True, eq=False)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gym_wrappers_plus.core.arrays import Doubles, Ints
 from gym_wrappers_plus.core.jit import inline_kernel, lean_kernel
 from gym_wrappers_plus.core.splitmix import random_bits
 from gym_wrappers_plus.experience.blocks import OPEN, spans
-from gym_wrappers_plus.experience.dtypes import Doubles, Ints
 from gym_wrappers_plus.experience.sampling.options import OWNER, Reach
 from gym_wrappers_plus.experience.storage import Storage
 from gym_wrappers_plus.experience.storage.priorities import Nodes, descend

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Doubles, Ints
 from gym_wrappers_plus.core.autoreset import Mask
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.experience.blocks import REWARDS, TERMINATED
 from gym_wrappers_plus.experience.copying import LOOK_AHEAD, prefetch_items
-from gym_wrappers_plus.experience.dtypes import Doubles, Ints
 from gym_wrappers_plus.experience.sampling.choice import Choice
 from gym_wrappers_plus.experience.sampling.options import OWNER
 from gym_wrappers_plus.experience.sampling.windows import list_rows_ahead

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.experience.atomic import Call, at_once, setting
-from gym_wrappers_plus.experience.blocks import OPEN, TO_PLAY, TRUNCATED, Blocks, spans, to_episode
-from gym_wrappers_plus.experience.dtypes import Ints
+from gym_wrappers_plus.experience.blocks import OPEN, PLAYER, TRUNCATED, Blocks, spans, to_episode
 from gym_wrappers_plus.experience.episode import Episode
 from gym_wrappers_plus.experience.players import PAYOFFS
 from gym_wrappers_plus.experience.schema import Schema, check_shape
@@ -119,7 +119,7 @@ class Storage:
         table = self.table_space[: first + n_blocks]
         has_parts = fill_entries(table, first, blocks.summaries, row, self.next_key)
         links = self._link(table, first, blocks) if has_parts else ()
-        if TO_PLAY in blocks.columns:
+        if PLAYER in blocks.columns:
             self.turn_changes.add(columns, table, first, blocks)
         gaps = _NO_GAPS
         if self.priorities is not None:
@@ -217,7 +217,7 @@ class Storage:
         added = {name: kind(rows.shape[1:], rows.dtype, self.capacity)}
         if kind is CompressedColumn:
             added[IMAGE_BYTES] = Column((), np.dtype(np.int32), self.capacity)
-        if name == TO_PLAY:
+        if name == PLAYER:
             added[TURN_CHANGES] = Column((), np.dtype(np.bool_), self.capacity)
         return columns | added
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_wrappers_plus.experience.blocks import HAS_TO_PLAY, TO_PLAY, spans
+from gym_wrappers_plus.experience.blocks import HAS_PLAYER, PLAYER, spans
 from gym_wrappers_plus.experience.schema import Schema, build
 from gym_wrappers_plus.experience.storage import (
     IMAGE_BYTES,
@@ -95,10 +95,10 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
     if highest == 1.0:  # where it started, so no higher one was set
         highest = float(old.columns[_PRIORITIES].data.max(initial=0)) if _PRIORITIES in old.columns else 0.0
     opponents = []
-    if TO_PLAY in old.columns:
+    if PLAYER in old.columns:
         is_held = table["ending"] != EVICTED
         rows = spans(table["row"][is_held], table["steps"][is_held])
-        opponents = np.unique(old.columns[TO_PLAY].data[rows[old.columns[HAS_TO_PLAY].data[rows]]]).tolist()
+        opponents = np.unique(old.columns[PLAYER].data[rows[old.columns[HAS_PLAYER].data[rows]]]).tolist()
     storage = {
         "limits": dict(zip(Limits._fields, old.limits.tolist(), strict=True)),
         "compress": old.compress,

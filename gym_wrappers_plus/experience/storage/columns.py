@@ -17,9 +17,10 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.experience.atomic import Call
 from gym_wrappers_plus.experience.copying import take_windows
-from gym_wrappers_plus.experience.dtypes import Ints, exact_dtype
+from gym_wrappers_plus.experience.dtypes import exact_dtype
 from gym_wrappers_plus.experience.trees import Name
 
 _BYTES_OBJECT = 56  # what Python adds to each compressed image

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Doubles, Ints
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.experience.atomic import Call, at_once
 from gym_wrappers_plus.experience.blocks import Blocks
-from gym_wrappers_plus.experience.dtypes import Doubles, Ints
 from gym_wrappers_plus.experience.storage.columns import Column
 
 MAX_PRIORITY = 1e28  # so that the sum over any memory fits in float32

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.experience.blocks import OPEN, spans
-from gym_wrappers_plus.experience.dtypes import Ints
 from gym_wrappers_plus.experience.storage.columns import Move
 
 ENTRY = np.dtype(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gym_wrappers_plus.experience.blocks import HAS_TO_PLAY, TO_PLAY, Blocks
+from gym_wrappers_plus.experience.blocks import HAS_PLAYER, PLAYER, Blocks
 from gym_wrappers_plus.experience.players import COMMON, GENERAL, check_two_sides, turn_changes
 from gym_wrappers_plus.experience.storage.columns import Column
 from gym_wrappers_plus.experience.storage.table import EVICTED, NONE, Table, episode_of, step_rows
@@ -24,8 +24,8 @@ class TurnChanges:
     def add(self, columns: dict[Name, Column], table: Table, first: int, blocks: Blocks) -> None:
         """Mark the turns of new blocks, whose rows are written and whose entries begin at `table[first]`."""
         payoffs, last_rows, new = blocks.summaries["payoffs"], blocks.last_rows(), table[first:]
-        players = blocks.columns[TO_PLAY]
-        is_opposed = blocks.columns[HAS_TO_PLAY] & (payoffs != COMMON).repeat(blocks.summaries["steps"] + 1)
+        players = blocks.columns[PLAYER]
+        is_opposed = blocks.columns[HAS_PLAYER] & (payoffs != COMMON).repeat(blocks.summaries["steps"] + 1)
         columns[TURN_CHANGES].write(new["row"].item(0), turn_changes(players, is_opposed, last_rows))
         is_opposed[last_rows] = False  # nobody moves there
         self.opponents.update(players[is_opposed].ravel().tolist())
@@ -37,7 +37,7 @@ class TurnChanges:
         """Refuse to compute returns while an episode is held whose own `returns` would be refused."""
         if len(self.opponents) <= 2 and not self.has_general_sum:
             return
-        players, is_given = columns[TO_PLAY].data, columns[HAS_TO_PLAY].data
+        players, is_given = columns[PLAYER].data, columns[HAS_PLAYER].data
         for b in range(table["key"].searchsorted(self._first_unchecked_key), len(table)):
             block = table[b]
             self._first_unchecked_key = int(block["key"])
@@ -50,7 +50,7 @@ class TurnChanges:
 
 def _mark_joint(columns: dict[Name, Column], before: Any, block: Any) -> None:
     """Mark the steps on both sides of the observation that two blocks share. Its annotations come with the later."""
-    players, is_given, row = columns[TO_PLAY].data, columns[HAS_TO_PLAY].data, block["row"]
+    players, is_given, row = columns[PLAYER].data, columns[HAS_PLAYER].data, block["row"]
     if before["start"] + before["steps"] == block["start"] and block["payoffs"] != COMMON and is_given[row]:
         rows = [before["row"] + before["steps"] - 1, *range(row, row + min(block["steps"], 1) + 1)]
         columns[TURN_CHANGES].data[rows[:-1]] = turn_changes(players[rows], is_given[rows])[:-1]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.jit import inline_kernel, lean_kernel, parallel_kernel
 from gym_wrappers_plus.envs.connect4.bitboard import (
     BOARD,
@@ -19,7 +20,6 @@ from gym_wrappers_plus.envs.connect4.bitboard import (
 )
 from gym_wrappers_plus.envs.connect4.solver.book import BOOK_STONES, NOT_IN_BOOK, book_score
 from gym_wrappers_plus.envs.connect4.solver.transpositions import hash_of, look_up, prefetch, store
-from gym_wrappers_plus.envs.game.interface import Ints
 
 NODES, STOP = range(2)  # the fields of `progress`; another thread sets STOP to end a search
 ODD_ROWS, EVEN_ROWS = BOTTOM * 0b010101, BOTTOM * 0b101010  # the lowest row is the first

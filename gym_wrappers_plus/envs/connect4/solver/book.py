@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.extras import import_extra
 from gym_wrappers_plus.core.jit import lean_kernel
 from gym_wrappers_plus.envs.connect4.bitboard import CELLS, COLUMNS, STRIDE, mirror
-from gym_wrappers_plus.envs.game.interface import Ints
 
 BOOK_STONES = 12
 FEWEST_STONES_WITHOUT_BOOK = 8  # an earlier position can take minutes

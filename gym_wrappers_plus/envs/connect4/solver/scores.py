@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.cores import usable_cores
 from gym_wrappers_plus.envs.connect4.bitboard import (
     BOARD,
@@ -20,7 +21,6 @@ from gym_wrappers_plus.envs.connect4.bitboard import (
 from gym_wrappers_plus.envs.connect4.solver.alpha_beta import STOP, score_between
 from gym_wrappers_plus.envs.connect4.solver.book import book_for
 from gym_wrappers_plus.envs.connect4.solver.transpositions import shared_table
-from gym_wrappers_plus.envs.game.interface import Ints
 
 COLUMN_CELLS = FIRST_COLUMN << STRIDE * np.arange(COLUMNS)
 PROGRESS_SIZE = 32  # far more than its fields, so that no two threads write to one cache line

@@ -8,10 +8,10 @@ import functools
 
 import numpy as np
 
+from gym_wrappers_plus.core.arrays import Ints
 from gym_wrappers_plus.core.jit import inline_kernel
 from gym_wrappers_plus.core.jit.intrinsics import prefetch_address
 from gym_wrappers_plus.envs.connect4.bitboard import CELLS, COLUMNS, STRIDE, mirror
-from gym_wrappers_plus.envs.game.interface import Ints
 
 KEY_BITS, BUCKET_BITS = STRIDE * COLUMNS, 22  # 64 MiB
 SCRAMBLE = 0x13C6EF372FE95  # odd, so that multiplying by it maps keys one to one
