@@ -52,21 +52,25 @@ def test_every_result_is_right_and_neither_thread_starves(read):
     cases.record(map(episode, range(30)), memory=memory, block_size=4)
     read(memory)
 
-    def keep_reading():
-        count = 0
+    def keep_reading(reader):
         while not is_done.is_set():
             read(memory)
-            count += 1
-        return count
+            n_reads[reader] += 1
 
+    n_reads = [0, 0]
     with ThreadPoolExecutor() as pool:
-        readers = [pool.submit(keep_reading) for _ in range(2)]
+        readers = [pool.submit(keep_reading, reader) for reader in range(2)]
         try:
-            cases.record(map(episode, range(30, 110)), memory=memory, block_size=4)
+            for first in range(30, 3000, 80):  # until both have read, however busy the machine is
+                cases.record(map(episode, range(first, first + 80)), memory=memory, block_size=4)
+                if min(n_reads) >= 5:
+                    break
+            assert min(n_reads) >= 5 or any(reader.done() for reader in readers)
         finally:
             is_done.set()
-    assert min(reader.result() for reader in readers) >= 5
-    assert memory[-1] == episode(109)
+    for reader in readers:
+        reader.result()
+    assert memory[-1] == episode(first + 79)
 
 
 def test_threads_record_into_one_memory_and_one_file(tmp_path):

@@ -7,11 +7,8 @@ from tests.envs.connect4.reference import GAME, planes_of, random_position
 
 
 def test_random_games_agree_with_openspiel_move_by_move():
-    env, rng, outcomes = (
-        gym.make("Connect4-v0", opponent=None, observation="planes"),
-        np.random.default_rng(0),
-        set(),
-    )
+    env = gym.make("Connect4-v0", opponent=None, observation="planes")
+    rng, outcomes = np.random.default_rng(2), set()  # with this seed, a draw is among the games
     for _ in range(500):
         state, (observation, info) = GAME.new_initial_state(), env.reset()
         while not state.is_terminal():
