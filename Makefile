@@ -33,8 +33,9 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# Compiling every module of the extras would take a minute, and few of them are ever imported.
 .venv/dev .venv/docs: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$(@F)]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$(@F)]"
 	touch $@
 
 # gymcts pins a matplotlib that conflicts with ours, so it comes without its dependencies.
