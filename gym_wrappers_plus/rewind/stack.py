@@ -19,7 +19,6 @@ from gym_wrappers_plus.rewind.parts.ale import AleEmulator
 from gym_wrappers_plus.rewind.parts.attributes import (
     Attributes,
     ElapsedSteps,
-    LearnerAttributes,
     constant_names,
 )
 from gym_wrappers_plus.rewind.parts.base import Part, refusal, runs_foreign_code
@@ -34,6 +33,7 @@ from gym_wrappers_plus.rewind.values.saving import Loader, SavedReference, Saver
 
 ONLOOKERS = (wrappers.PassiveEnvChecker, wrappers.HumanRendering)  # two builds may differ in these
 _MAY_REFUSE = (Attributes, hooks.LayerHooks, hooks.LearnedHooks)
+_SELF_SAVING = (hooks.LayerHooks, hooks.GetAndSetState)  # no loader meets their generators
 _SEED_STRIDE = 0x2545F4914F6CDD1D  # any large odd number
 
 # Numbers the positions of all envs. It starts at random, since states cross processes.
@@ -88,6 +88,13 @@ class Stack:
             self.parts += self.global_streams, Spaces(shared_spaces)
 
         self._large = LargeAttributes()
+        self._self_saving_parts = [part for part in self.parts if isinstance(part, _SELF_SAVING)]
+        # No part of these is known to be the learnt one, so their checkpoints tell what `keep_learned` keeps.
+        self._learners_without_hooks = [
+            layer
+            for layer in self.captured_layers
+            if isinstance(layer, Learner) and not hooks.has_learned_hooks(layer)
+        ]
         self._reseeders = _stream_hooks([*self.captured_layers, *self.parts])
         # After a restore with a seed: a function that reads each stream, and what it read then.
         self._seeded_streams: list[tuple[Callable[[], Any], Any]] | None = None
@@ -124,6 +131,9 @@ class Stack:
     ) -> None:
         """Go back to what `capture` returned, which is `in_place` if it was this very stack's `capture`."""
         self._seeded_streams = None
+        checkpoints = (
+            [(each, each.to_checkpoint()) for each in self._learners_without_hooks] if keep_learned else ()
+        )
         loader = Loader(self._fixed, in_place, seed is not None, keep_learned)
         if in_place and self._large.watches:
             self._large.skip_loading(loader)
@@ -132,6 +142,8 @@ class Stack:
             part.restore(its_state, loader)
         if seed is not None:
             self._reseed(spread_seed(seed), loader)
+        for learner, checkpoint in checkpoints:
+            learner.load_checkpoint(checkpoint)
 
     def drew_by_chance(self) -> bool:
         """Tell whether a stream may have been used since a restore with a seed."""
@@ -156,6 +168,8 @@ class Stack:
 
     def _reseed(self, seed: int, loader: Loader) -> None:
         """Redraw the generators that a loader met, and the streams behind `reseed_layer`, with consecutive seeds."""
+        for part in self._self_saving_parts:  # only now, since a later part may have replaced a generator
+            part.note_generators(loader)
         streams: list[tuple[Callable[[], Any], Any]] = []
         for key, generator in loader.generators.items():
             if key not in self.references:  # the global generators are the caller's
@@ -243,8 +257,6 @@ def _parts_of(layer: Any, has_foreign_code: bool) -> list[Part]:
         raise refusal(layer, "it would film the search. Put it outside the Rewindable")
     elif type(layer) is wrappers.TimeLimit:
         parts.append(ElapsedSteps(layer))
-    elif isinstance(layer, Learner) and not hooks.has_learned_hooks(layer):
-        parts.append(LearnerAttributes(layer))
     elif type(layer) is not wrappers.OrderEnforcing:  # which never changes after the first reset
         parts.append(Attributes(layer, () if has_foreign_code else constant_names(layer)))
     if hooks.has_learned_hooks(layer):

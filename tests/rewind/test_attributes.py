@@ -491,24 +491,112 @@ def test_a_subclass_that_steps_needs_hooks_of_its_own():
         gwp.check_rewind(kind(gym.make("CartPole-v1")), rounds=1)
 
 
-@pytest.mark.parametrize(("keep_learned", "learnt"), [(False, 0), (True, 1)])
-def test_a_learner_without_hooks_keeps_its_checkpoint_only_when_asked(keep_learned, learnt):
-    class Counting(Learner, gym.Wrapper):
-        steps = learnt = 0
+class Counting(Learner, gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.steps, self.learnt = 0, []
 
-        def step(self, action):
-            self.steps, self.learnt = self.steps + 1, self.learnt + 1
-            return self.env.step(action)
+    def step(self, action):
+        self.steps += 1
+        self.learnt.append(action)
+        return self.env.step(action)
 
-        def to_checkpoint(self):
-            return {"learnt": self.learnt}
+    def to_checkpoint(self):
+        return {"learnt": list(self.learnt)}
 
-        def load_checkpoint(self, data):
-            self.learnt = data["learnt"]
+    def load_checkpoint(self, data):
+        self.learnt[:] = data["learnt"]
 
-    env = gwp.Rewindable(Counting(gym.make("CartPole-v1")))
-    env.reset(seed=0)
+
+class CountingWithState(Counting):
+    def get_state(self):
+        return self.steps, tuple(self.learnt)
+
+    def set_state(self, state):
+        self.steps, self.learnt[:] = state
+
+
+class CountingWithHooks(Counting):
+    get_layer_state, set_layer_state = CountingWithState.get_state, CountingWithState.set_state
+
+
+def shared_with_an_outer_layer(env):
+    outer = gym.Wrapper(Counting(env))
+    outer.learnt = outer.env.learnt
+    return outer
+
+
+@pytest.mark.parametrize("wrap", [Counting, CountingWithState, CountingWithHooks, shared_with_an_outer_layer])
+@pytest.mark.parametrize(("keep_learned", "learnt"), [(False, []), (True, [1])])
+def test_a_learner_without_learned_hooks_keeps_its_checkpoint_only_when_asked(wrap, keep_learned, learnt):
+    env = started(wrap(gym.make("CartPole-v1")))
     state = env.get_state()
-    env.step(0)
+    env.step(1)
     env.set_state(state, keep_learned=keep_learned)
-    assert (env.env.steps, env.env.learnt) == (0, learnt)
+    assert (env.get_wrapper_attr("steps"), env.get_wrapper_attr("learnt")) == (0, learnt)
+
+
+class Queued(Custom):
+    """Each step takes one item off a queue, whose last items are functions."""
+
+    def set_up(self):
+        self.queue, self.done = [1, 2, *[abs] * 40], ()
+
+    def move(self, action):
+        self.done += (abs,)
+        del self.queue[0]
+        return len(self.queue) + 100 * len(self.done)
+
+
+def test_data_stays_state_when_only_functions_are_left_in_it():
+    env = started(Queued())
+    env.get_state()
+    play(env, 3)
+    state = env.get_state()
+    expected = play(env, 3)
+    env.set_state(state)
+    assert_same(play(env, 3), expected)
+
+
+class SavesItself(Custom):
+    def get_state(self):
+        return self.total
+
+    def set_state(self, state):
+        self.total = state
+
+
+class HasHooks(Custom):
+    get_layer_state, set_layer_state = SavesItself.get_state, SavesItself.set_state
+
+
+@pytest.mark.parametrize("kind", [SavesItself, HasHooks])
+@pytest.mark.parametrize(
+    "make_other", [lambda: np.random.Generator(np.random.Philox(1)), lambda: np.random.RandomState(1)]
+)
+def test_np_random_goes_back_after_one_of_another_kind_took_its_place(kind, make_other):
+    env = started(kind())
+    state = env.get_state()
+    for source in state, pickle.loads(pickle.dumps(state)):
+        for seed in None, 5:
+            env.set_state(state, seed=seed)
+            expected = play(env, 3)
+            env.unwrapped.np_random = make_other()
+            later = env.get_state()
+            expected_later = play(env, 3)
+            env.set_state(source, seed=seed)
+            assert_same(play(env, 3), expected)
+            env.set_state(later)
+            assert_same(play(env, 3), expected_later)
+
+
+@pytest.mark.parametrize("kind", [SavesItself, HasHooks])
+@pytest.mark.parametrize("generator", [np.random, np.random.random.__self__], ids=["module", "instance"])
+def test_np_random_may_be_the_global_generator(kind, generator):
+    env = started(kind())
+    env.unwrapped.np_random = generator
+    state = env.get_state()
+    expected, callers_draw = play(env, 3), np.random.random()  # noqa: NPY002
+    env.set_state(state)
+    assert np.random.random() != callers_draw  # noqa: NPY002
+    assert_same(play(env, 3), expected)

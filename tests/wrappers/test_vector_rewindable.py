@@ -338,6 +338,14 @@ class Counts(gym.vector.VectorRewardWrapper):
         return rewards + self.count
 
 
+def test_a_wrapper_without_hooks_may_hold_the_spaces_of_its_env():
+    inner = Counts(gym.make_vec("CartPole-v1", 2))
+    inner.raw_action_space = inner.env.action_space
+    envs = started(inner)
+    envs.set_state(envs.get_state())
+    assert inner.raw_action_space is inner.env.action_space
+
+
 def test_a_wrapper_without_hooks_may_hold_numbers_but_no_arrays():
     envs = started(Counts(gym.make_vec("CartPole-v1", N)))
     with envs.search():

@@ -52,10 +52,11 @@ class Attributes(LayerPart):
             return self.capture(saver)
         for name in self._mutable_names:
             value = attributes[name]
-            if value is None or (type(value) in _CONTAINERS and not value):
-                empty = [*empty, name]
-            elif self._is_stateless(value):
-                continue
+            if name not in self._data_names:
+                if _is_empty(value):
+                    empty = [*empty, name]
+                elif self._is_stateless(value):
+                    continue
             mutable[name] = self._save(saver, name, value)
         return immutable, mutable, empty, self._names
 
@@ -83,6 +84,12 @@ class Attributes(LayerPart):
         self._left_out_names = attributes.keys() & left_out
         self._none_names = [name for name, value in state.items() if value is None]
         self._mutable_names = [name for name, value in state.items() if not is_immutable(type(value))]
+        # These stay state whatever they come to hold, such as a queue with only a function left in it.
+        self._data_names = {
+            name
+            for name in self._mutable_names
+            if not (_is_empty(state[name]) or self._is_stateless(state[name]))
+        }
         self._not_immutable_names = [*self._left_out_names, *self._mutable_names]
         self._names, self._not_state = [*attributes], attributes.get("not_state")
 
@@ -122,18 +129,6 @@ class Attributes(LayerPart):
         return owner is not None and (owner is self.layer or any(owner is value for value in held))
 
 
-class LearnerAttributes(Attributes):
-    """The attributes of a `Learner` without hooks. Its checkpoint tells what `keep_learned` has to keep."""
-
-    def restore(self, saved: Any, loader: Loader) -> None:
-        if not loader.keep_learned:
-            super().restore(saved, loader)
-            return
-        checkpoint = self.layer.to_checkpoint()
-        super().restore(saved, loader)
-        self.layer.load_checkpoint(checkpoint)
-
-
 class ElapsedSteps(LayerPart):
     """The one attribute of a `TimeLimit` that changes. Nearly every stack has one, so it gets this quicker part."""
 
@@ -142,6 +137,11 @@ class ElapsedSteps(LayerPart):
 
     def restore(self, saved: Any, loader: Loader) -> None:
         setattr(self.layer, ELAPSED_STEPS, saved)
+
+
+def _is_empty(value: Any) -> bool:
+    """Tell a place where a window, or images to draw, may be put later."""
+    return value is None or (type(value) in (list, dict) and not value)
 
 
 def bookkeeping_names(layer: Any) -> frozenset[str]:

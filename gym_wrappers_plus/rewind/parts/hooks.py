@@ -5,13 +5,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from gym_wrappers_plus.core.gymnasium_internals import set_generator
 from gym_wrappers_plus.rewind.parts.base import LayerPart, is_known_code, refusal
 from gym_wrappers_plus.rewind.values.generators import (
     GENERATOR_TYPES,
+    GLOBAL_GENERATORS,
     AnyGenerator,
+    blank_generator,
     find_all,
     get_generator_state,
     set_generator_state,
+    takes_state,
 )
 from gym_wrappers_plus.rewind.values.saving import Loader, Saver
 
@@ -30,10 +36,12 @@ class LayerHooks(LayerPart):
 
     def restore(self, saved: Any, loader: Loader) -> None:
         self.layer.set_layer_state(saved)
-        if loader.will_redraw:
-            for value in vars(self.layer).values():
-                if type(value) in GENERATOR_TYPES:
-                    loader.generators[id(value)] = value
+
+    def note_generators(self, loader: Loader) -> None:
+        """List the layer's generators for redrawing."""
+        for value in vars(self.layer).values():
+            if type(value) in GENERATOR_TYPES:
+                loader.generators[id(value)] = value
 
 
 class LearnedHooks(LayerPart):
@@ -55,20 +63,31 @@ class GetAndSetState(LayerPart):
 
     def restore(self, saved: Any, loader: Loader) -> None:
         self.layer.set_state(copy.deepcopy(saved))
-        if loader.will_redraw:  # such a layer often keeps another env inside, so the search goes deep
-            skipped_ids = {id(each) for each in loader.fixed if each is not self.layer}
-            for generator in find_all(AnyGenerator, [self.layer], skipped_ids, holders=object):
-                loader.generators[id(generator)] = generator
+
+    def note_generators(self, loader: Loader) -> None:
+        """List the layer's generators for redrawing."""
+        skipped_ids = {id(each) for each in loader.fixed if each is not self.layer}
+        # Such a layer often keeps another env inside, so the search goes deep.
+        for generator in find_all(AnyGenerator, [self.layer], skipped_ids, holders=object):
+            loader.generators[id(generator)] = generator
 
 
 class NpRandom(LayerPart):
     """The `np_random` of a layer that saves itself. Its methods may leave that out, and yet wrappers draw from it."""
 
     def capture(self, saver: Saver) -> Any:
-        return get_generator_state(self.layer.np_random)
+        generator = self.layer.np_random
+        if generator is np.random or generator in GLOBAL_GENERATORS:  # which `GlobalStreams` covers
+            return None
+        return get_generator_state(generator)
 
     def restore(self, saved: Any, loader: Loader) -> None:
+        if saved is None:
+            return
         generator = self.layer.np_random
+        if not takes_state(generator, saved):
+            generator = blank_generator(saved)
+            set_generator(self.layer.unwrapped, generator)
         if loader.will_redraw:
             loader.generators[id(generator)] = generator
         else:

@@ -12,7 +12,7 @@ from gym_wrappers_plus.rewind.values.generators import find_drawing_spaces
 from gym_wrappers_plus.rewind.values.saving import Loader, Saver
 
 _SINGLE_SPACES = ("action_space", "observation_space")
-VECTOR_SPACES = (*_SINGLE_SPACES, "single_action_space", "single_observation_space")
+_VECTOR_SPACES = (*_SINGLE_SPACES, "single_action_space", "single_observation_space")
 SPACE_ATTRIBUTES = (*_SINGLE_SPACES, *WRAPPER_SPACES)
 
 
@@ -63,7 +63,7 @@ class SharedSpaces:
         self._loans.clear()
 
     def _find_spaces(self) -> None:
-        names = _SINGLE_SPACES if isinstance(self.layers[-1], gym.Env) else VECTOR_SPACES
+        names = _SINGLE_SPACES if isinstance(self.layers[-1], gym.Env) else _VECTOR_SPACES
         shown = [(layer, name, getattr(layer, name)) for name in names for layer in self.layers]
         always_lent = ("action_space",) if names is _SINGLE_SPACES else names
         found_ids: set[int] = set()

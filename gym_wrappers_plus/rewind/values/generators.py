@@ -54,6 +54,22 @@ def blank_generator(state: Any) -> AnyGenerator:
     return RandomState(bits) if "has_gauss" in state else Generator(bits)
 
 
+def takes_state(generator: Any, state: Any) -> bool:
+    """Tell a private generator of the kind that a state came from."""
+    if type(state) is Pcg64State:
+        return isinstance(generator, Generator) and type(generator.bit_generator) is PCG64
+    if not isinstance(generator, AnyGenerator) or generator in GLOBAL_GENERATORS:
+        return False
+    return _kind_of(get_generator_state(generator)) == _kind_of(state)
+
+
+def _kind_of(state: Any) -> tuple[str, bool] | None:
+    """Name a state's bit generator, and tell whether a `RandomState` held it. Python's own generator has none."""
+    if type(state) is Pcg64State:
+        return "PCG64", False
+    return (state["bit_generator"], "has_gauss" in state) if isinstance(state, dict) else None
+
+
 def redraw(generator: AnyGenerator, seed: int) -> None:
     """Seed a generator in place, so that all who hold it see the new stream."""
     if isinstance(generator, Generator):

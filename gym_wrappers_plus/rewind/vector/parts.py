@@ -17,7 +17,7 @@ from gym_wrappers_plus.rewind.parts import hooks
 from gym_wrappers_plus.rewind.parts.attributes import left_out_names
 from gym_wrappers_plus.rewind.parts.base import is_known_code, refusal
 from gym_wrappers_plus.rewind.parts.global_streams import GlobalStreams
-from gym_wrappers_plus.rewind.parts.spaces import VECTOR_SPACES
+from gym_wrappers_plus.rewind.parts.spaces import SPACE_ATTRIBUTES
 from gym_wrappers_plus.rewind.values import generators
 from gym_wrappers_plus.rewind.values.classify import comes_from, is_immutable, is_stateless
 from gym_wrappers_plus.rewind.vector.state import BatchAttributes
@@ -204,7 +204,7 @@ class ImmutableAttributes(VectorPart):
             name: value
             for name, value in vars(self.layer).items()
             if name not in left_out
-            and name.removeprefix("_") not in VECTOR_SPACES
+            and not name.endswith(SPACE_ATTRIBUTES)
             and (not is_stateless(type(value)) or generators.holds_private_generator(value))
         }
 
