@@ -127,8 +127,12 @@ def _take_fingerprint(stack: Stack) -> _Fingerprint | None:
         reader.dump((attributes, [part.editable_state() for part in stack.parts]))
     except Exception:  # pickle lets any error of a user's class through
         return None
-    global_streams = stack.global_streams and stack.global_streams.get_stream_state()
-    return _Fingerprint(reader.checksum.value, [*reader.streams, global_streams], reader.known_by_address)
+    streams = [*reader.streams, _read_global_streams(stack)]
+    return _Fingerprint(reader.checksum.value, streams, reader.known_by_address)
+
+
+def _read_global_streams(stack: Stack) -> Any:
+    return stack.global_streams and stack.global_streams.get_stream_state()
 
 
 class _Checksum:
@@ -145,7 +149,7 @@ class _FingerprintReader(pickle.Pickler):
 
     def __init__(self, stack: Stack) -> None:
         self.checksum, self._references = _Checksum(), stack.references
-        self.streams: list[bytes] = []
+        self.streams: list[Any] = []
         self.known_by_address: list[Any] = []
         super().__init__(self.checksum, protocol=5)
 
@@ -158,6 +162,11 @@ class _FingerprintReader(pickle.Pickler):
             return _summary, (id(value),)
         if isinstance(value, generators.AnyGenerator):
             self.streams.append(generators.stream_reader(value)())
+            return _summary, ()
+        if isinstance(value, ReplayGuard):  # of a `Rewindable` further in, whose layers are read anyway
+            return _summary, ()
+        if isinstance(value, Stack):
+            self.streams.append(_read_global_streams(value))
             return _summary, ()
         if isinstance(value, gym.Space):
             return _summary, (

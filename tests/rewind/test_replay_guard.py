@@ -1,6 +1,7 @@
 """`Rewindable` compares its first replays with the first play."""
 
 import itertools
+import random
 import time
 
 import gymnasium as gym
@@ -46,6 +47,7 @@ def play(env, steps=3):
     [
         counts_on_its_class,
         lambda: with_counter("CartPole-v1"),
+        lambda: gwp.Rewindable(with_counter("CartPole-v1")),
         lambda: with_counter("R2-CartPole-v0"),
         lambda: with_counter("Connect4-v0"),
         lambda: with_counter("FrozenLake8x8-v1"),
@@ -78,6 +80,16 @@ def test_it_is_caught_in_a_search_that_always_reseeds_and_in_a_vector():
         envs.step([0, 1])
     with pytest.raises(RuntimeError, match="does not replay"):
         envs.step([0, 1])
+
+
+def test_reseeding_a_rewindable_further_in_is_no_error():
+    inner = gwp.Rewindable(TransformReward(gym.make("CartPole-v1"), lambda _: random.random()))
+    env = started(inner)
+    root, inner_root = env.get_state(), inner.get_state()
+    first = play(env)
+    env.set_state(root)
+    inner.set_state(inner_root, seed=1)
+    assert play(env) != first
 
 
 def setting(name, value):
