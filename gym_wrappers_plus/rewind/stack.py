@@ -21,7 +21,7 @@ from gym_wrappers_plus.rewind.parts.attributes import (
     ElapsedSteps,
     constant_names,
 )
-from gym_wrappers_plus.rewind.parts.base import Part, refusal, runs_foreign_code
+from gym_wrappers_plus.rewind.parts.base import Part, is_known_code, refusal, runs_foreign_code
 from gym_wrappers_plus.rewind.parts.global_streams import GlobalStreams
 from gym_wrappers_plus.rewind.parts.mujoco import find_simulations
 from gym_wrappers_plus.rewind.parts.spaces import SharedSpaces, Spaces
@@ -88,6 +88,11 @@ class Stack:
             self.parts += self.global_streams, Spaces(shared_spaces)
 
         self._large = LargeAttributes()
+        self._function_swaps = [
+            part.swaps
+            for part in self.parts
+            if isinstance(part, Attributes) and not is_known_code(type(part.layer))
+        ]
         self._self_saving_parts = [part for part in self.parts if isinstance(part, _SELF_SAVING)]
         # No part of these is known to be the learnt one, so their checkpoints tell what `keep_learned` keeps.
         self._learners_without_hooks = [
@@ -103,7 +108,7 @@ class Stack:
         """Step the env."""
         if self.global_streams is None:
             return self.env.step(action)
-        return self.global_streams.run(self.env.step, action)
+        return self._run_foreign_code(self.global_streams, self.env.step, action)
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         """Reset the env."""
@@ -112,7 +117,11 @@ class Stack:
             return self.env.reset(seed=seed, options=options)
         if seed is not None:
             self.global_streams.reseed_layer(seed)
-        results = self.global_streams.run(lambda: self.env.reset(seed=seed, options=options))
+        for swaps in self._function_swaps:
+            swaps.find_candidates()
+        results = self._run_foreign_code(
+            self.global_streams, lambda: self.env.reset(seed=seed, options=options)
+        )
         _ = self.env.unwrapped.np_random  # else its first use, after a capture, would seed it from the system
         return results
 
@@ -165,6 +174,15 @@ class Stack:
             return self._screen.hide() or was_on
         self._screen.show()
         return was_on
+
+    def _run_foreign_code(self, streams: GlobalStreams, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Step or reset on the env's own streams, and note the functions that its layers swap meanwhile."""
+        before = [(swaps, swaps.read()) for swaps in self._function_swaps]
+        try:
+            return streams.run(function, *arguments)
+        finally:
+            for swaps, held in before:
+                swaps.note_changes(held)
 
     def _reseed(self, seed: int, loader: Loader) -> None:
         """Redraw the generators that a loader met, and the streams behind `reseed_layer`, with consecutive seeds."""

@@ -34,7 +34,8 @@ def test_the_memory_of_a_pcg64_is_its_whole_state_and_pickles_as_numpys_dict():
     expected, saved = first.bit_generator.state, get_generator_state(first)
     set_generator_state(second, saved)
     first.random(3)  # which must not move the second
-    assert second.bit_generator.state == pickle.loads(pickle.dumps(saved)) == expected
+    unpickled_stream, _ = pickle.loads(pickle.dumps(saved))
+    assert second.bit_generator.state == unpickled_stream == expected
 
 
 def test_the_state_of_a_pcg64_is_not_written_into_another_bit_generator():

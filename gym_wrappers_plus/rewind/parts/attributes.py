@@ -8,6 +8,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from gym_wrappers_plus.core.gymnasium_internals import BOOKKEEPING, ELAPSED_STEPS
 from gym_wrappers_plus.rewind.parts.base import LayerPart, refusal
+from gym_wrappers_plus.rewind.parts.function_swaps import FunctionSwaps, is_empty
 from gym_wrappers_plus.rewind.parts.spaces import SPACE_ATTRIBUTES
 from gym_wrappers_plus.rewind.values.classify import (
     IMMUTABLE_TYPES,
@@ -37,10 +38,11 @@ class Attributes(LayerPart):
         super().__init__(layer)
         self._constants = constants
         self._attributes: dict[str, Any] = vars(layer)
+        self.swaps = FunctionSwaps(self._attributes)
         self._sort()
 
     def capture(self, saver: Saver) -> Any:
-        attributes = self._attributes
+        attributes, swapped = self._attributes, self.swaps.first_values
         if [*attributes] != self._names or attributes.get("not_state") is not self._not_state:
             self._sort()
         immutable, mutable = attributes.copy(), {}
@@ -52,20 +54,22 @@ class Attributes(LayerPart):
             return self.capture(saver)
         for name in self._mutable_names:
             value = attributes[name]
-            if name not in self._data_names:
-                if _is_empty(value):
+            if name not in self._data_names and name not in swapped:
+                if is_empty(value):
                     empty = [*empty, name]
                 elif self._is_stateless(value):
                     continue
             mutable[name] = self._save(saver, name, value)
-        return immutable, mutable, empty, self._names
+        return immutable, mutable, empty, self._names, (*swapped,)
 
     def restore(self, saved: Any, loader: Loader) -> None:
-        immutable, mutable, empty, names = saved
-        attributes, opened = self._attributes, {}
+        immutable, mutable, empty, names, swapped_then = saved
+        attributes, opened, swapped = self._attributes, {}, self.swaps.first_values
+        if swapped or swapped_then:
+            self._line_up_swaps(swapped_then)
         for name in empty:  # a window that was opened since stays open
             value = attributes.get(name)
-            if type(value) not in IMMUTABLE_TYPES and self._is_stateless(value):
+            if type(value) not in IMMUTABLE_TYPES and name not in swapped and self._is_stateless(value):
                 opened[name] = value
         attributes.update(immutable)
         for name, value in mutable.items():
@@ -76,6 +80,14 @@ class Attributes(LayerPart):
             attributes.update(opened)
         if len(attributes) != len(names) or not loader.in_place:
             self._delete_all_but(names)
+
+    def _line_up_swaps(self, swapped_then: Collection[str]) -> None:
+        """Learn of the swaps that another stack's state shows, and undo those that began after the state was saved."""
+        swapped = self.swaps.first_values.keys()
+        if new_names := swapped_then - swapped:
+            self.swaps.add(new_names, self.swaps.read())
+        for name in swapped - swapped_then - self._left_out_names:
+            self.swaps.undo(name)
 
     def _sort(self) -> None:
         attributes = self._attributes
@@ -88,7 +100,7 @@ class Attributes(LayerPart):
         self._data_names = {
             name
             for name in self._mutable_names
-            if not (_is_empty(state[name]) or self._is_stateless(state[name]))
+            if not (is_empty(state[name]) or self._is_stateless(state[name]))
         }
         self._not_immutable_names = [*self._left_out_names, *self._mutable_names]
         self._names, self._not_state = [*attributes], attributes.get("not_state")
@@ -112,7 +124,8 @@ class Attributes(LayerPart):
         """Delete the attributes that have appeared since a capture."""
         for name in self._attributes.keys() - names:
             is_left_out = name in left_out_names(self.layer) or name in self._constants
-            if not (is_left_out or self._is_stateless(self._attributes[name])):
+            is_state = name in self.swaps.first_values or not self._is_stateless(self._attributes[name])
+            if is_state and not is_left_out:
                 del self._attributes[name]
 
     def _is_stateless(self, value: Any) -> bool:
@@ -137,11 +150,6 @@ class ElapsedSteps(LayerPart):
 
     def restore(self, saved: Any, loader: Loader) -> None:
         setattr(self.layer, ELAPSED_STEPS, saved)
-
-
-def _is_empty(value: Any) -> bool:
-    """Tell a place where a window, or images to draw, may be put later."""
-    return value is None or (type(value) in (list, dict) and not value)
 
 
 def bookkeeping_names(layer: Any) -> frozenset[str]:

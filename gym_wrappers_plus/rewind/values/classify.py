@@ -72,8 +72,13 @@ def is_stateless(kind: type) -> bool:
         is_handle(kind)
         or is_function
         or issubclass(kind, types.ModuleType | gym.envs.registration.EnvSpec)
-        or comes_from(kind, "torch.nn.modules")
+        or is_network(kind)
     )
+
+
+def is_network(kind: type) -> bool:
+    """Tell a PyTorch module."""
+    return comes_from(kind, "torch.nn.modules")
 
 
 def is_handle(kind: type) -> bool:

@@ -13,7 +13,15 @@ from numpy.random import PCG64, Generator, RandomState
 
 from gym_wrappers_plus.rewind.values.classify import is_immutable, is_stateless, owner_of
 from gym_wrappers_plus.rewind.values.raw_memory import NUMPY_GLOBAL, PYTHON_GLOBAL, Pcg64State, pcg64_memory
+from gym_wrappers_plus.rewind.values.spawning import (
+    LazySeed,
+    SpawnState,
+    get_spawn_state,
+    set_spawn_state,
+    set_stream_and_seed,
+)
 
+GeneratorState: TypeAlias = tuple[Any, SpawnState]  # where its stream stands, and what it would spawn
 AnyGenerator: TypeAlias = Generator | RandomState | random.Random
 GENERATOR_TYPES = frozenset({Generator, RandomState, random.Random})
 GLOBAL_GENERATORS = (PYTHON_GLOBAL, NUMPY_GLOBAL)
@@ -22,66 +30,74 @@ _ANY_SEED = np.random.SeedSequence(0)  # for a generator whose state is about to
 _LOW_128_BITS = 2**128 - 1
 
 
-def get_generator_state(generator: AnyGenerator) -> Any:
+def get_generator_state(generator: AnyGenerator) -> GeneratorState:
     """Return where a generator stands."""
     if isinstance(generator, Generator):
         bits = generator.bit_generator
-        return Pcg64State(pcg64_memory(bits)) if type(bits) is PCG64 else bits.state
+        return Pcg64State(pcg64_memory(bits)) if type(bits) is PCG64 else bits.state, get_spawn_state(bits)
     if isinstance(generator, RandomState):
-        return generator.get_state(legacy=False)
-    return generator.getstate()
+        return generator.get_state(legacy=False), None
+    return generator.getstate(), None
 
 
-def set_generator_state(generator: AnyGenerator, state: Any) -> None:
+def set_generator_state(generator: AnyGenerator, state: GeneratorState) -> None:
     """Put a generator where `get_generator_state` found one."""
-    if type(state) is Pcg64State:
-        pcg64_memory(generator.bit_generator)[:] = state  # type: ignore[union-attr]
-    elif isinstance(generator, Generator):
-        generator.bit_generator.state = state
+    stream, spawn_state = state
+    if isinstance(generator, Generator):
+        bits = generator.bit_generator
+        if type(stream) is Pcg64State:
+            pcg64_memory(bits)[:] = stream
+        else:
+            bits.state = stream
+        set_spawn_state(bits, spawn_state)
     elif isinstance(generator, RandomState):
-        generator.set_state(state)
+        generator.set_state(stream)
     else:
-        generator.setstate(state)
+        generator.setstate(stream)
 
 
-def blank_generator(state: Any) -> AnyGenerator:
+def blank_generator(state: GeneratorState) -> AnyGenerator:
     """Make a generator of the kind that takes this state."""
-    if type(state) is Pcg64State:
+    stream, _ = state
+    if type(stream) is Pcg64State:
         return Generator(PCG64(_ANY_SEED))
-    if not isinstance(state, dict):
+    if not isinstance(stream, dict):
         return random.Random(0)
-    bits = getattr(np.random, state["bit_generator"])(_ANY_SEED)
-    return RandomState(bits) if "has_gauss" in state else Generator(bits)
+    bits = getattr(np.random, stream["bit_generator"])(_ANY_SEED)
+    return RandomState(bits) if "has_gauss" in stream else Generator(bits)
 
 
-def takes_state(generator: Any, state: Any) -> bool:
+def takes_state(generator: Any, state: GeneratorState) -> bool:
     """Tell a private generator of the kind that a state came from."""
-    if type(state) is Pcg64State:
+    stream, _ = state
+    if type(stream) is Pcg64State:
         return isinstance(generator, Generator) and type(generator.bit_generator) is PCG64
     if not isinstance(generator, AnyGenerator) or generator in GLOBAL_GENERATORS:
         return False
     return _kind_of(get_generator_state(generator)) == _kind_of(state)
 
 
-def _kind_of(state: Any) -> tuple[str, bool] | None:
+def _kind_of(state: GeneratorState) -> tuple[str, bool] | None:
     """Name a state's bit generator, and tell whether a `RandomState` held it. Python's own generator has none."""
-    if type(state) is Pcg64State:
+    stream, _ = state
+    if type(stream) is Pcg64State:
         return "PCG64", False
-    return (state["bit_generator"], "has_gauss" in state) if isinstance(state, dict) else None
+    return (stream["bit_generator"], "has_gauss" in stream) if isinstance(stream, dict) else None
 
 
 def redraw(generator: AnyGenerator, seed: int) -> None:
     """Seed a generator in place, so that all who hold it see the new stream."""
     if isinstance(generator, Generator):
         bits = generator.bit_generator
-        bits.state = _pcg64_state(seed) if type(bits) is PCG64 else type(bits)(seed).state
+        stream = _pcg64_state(seed) if type(bits) is PCG64 else type(bits)(seed).state
+        set_stream_and_seed(bits, stream, LazySeed(seed))
     elif isinstance(generator, random.Random):
         generator.seed(seed)
     else:
         try:
             generator.seed(divmod(seed, 2**32))
         except TypeError:  # a `RandomState` can seed only its default bit generator
-            bits = getattr(np.random, get_generator_state(generator)["bit_generator"])(seed)
+            bits = getattr(np.random, generator.get_state(legacy=False)["bit_generator"])(seed)
             set_generator_state(generator, get_generator_state(RandomState(bits)))
 
 
@@ -92,10 +108,11 @@ def _pcg64_state(seed: int) -> Any:
     return {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
 
 
-def stream_reader(generator: AnyGenerator) -> Callable[[], bytes]:
+def stream_reader(generator: AnyGenerator) -> Callable[[], object]:
     """Return a function that tells where a generator stands, as a value that `==` can compare."""
-    if isinstance(generator, Generator) and type(generator.bit_generator) is PCG64:
-        return pcg64_memory(generator.bit_generator).tobytes
+    if isinstance(generator, Generator) and type(bits := generator.bit_generator) is PCG64:
+        memory = pcg64_memory(bits)
+        return lambda: (memory.tobytes(), getattr(bits.seed_seq, "n_children_spawned", 0))
     return lambda: pickle.dumps(get_generator_state(generator))
 
 

@@ -18,7 +18,12 @@ from gym_wrappers_plus.rewind.values.saving import Loader, Saver
 LARGE = 16  # containers and objects in one attribute
 _USES_TO_PAY_OFF = 4  # captures and restores that must skip an attribute, to repay the making of its watch
 _PAUSE = 64  # captures before an attribute is watched again, after a watch that did not pay off
-_NEVER_CHANGE = (saving.SavedReference, saving.SavedReadOnlyArray, saving.SavedHandle)
+_NEVER_CHANGE = (
+    saving.SavedReference,
+    saving.SavedReadOnlyArray,
+    saving.SavedHandle,
+    saving.SavedLocalFunction,
+)
 
 
 class LargeAttributes:

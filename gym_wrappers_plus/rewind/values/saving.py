@@ -18,12 +18,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from gym_wrappers_plus.core.gymnasium_internals import get_generator, set_generator
-from gym_wrappers_plus.rewind.values import classify, generators
+from gym_wrappers_plus.rewind.values import classify, closures, generators
 from gym_wrappers_plus.rewind.values.classify import IMMUTABLE_TYPES
 from gym_wrappers_plus.rewind.values.generators import AnyGenerator
 
@@ -143,6 +144,31 @@ class SavedHandle(SavedWithOrigin):
 
     def load(self, loader: Loader) -> Any:
         return self.origin
+
+
+class SavedLocalFunction(Saved):
+    """A lambda or an inner function. If it has captured a layer, as `self`, another stack gets one on its own layer."""
+
+    def __init__(self, saver: Saver, function: Any) -> None:
+        self.function = function
+        self.captured = {
+            place: saver.references[id(value)]
+            for place, value in closures.captured_values(function).items()
+            if id(value) in saver.references
+        }
+
+    def load(self, loader: Loader) -> Any:
+        if loader.in_place:
+            return self.function
+        return closures.with_captured_values(self.function, _map_values(loader.load, self.captured))
+
+    def __getstate__(self) -> tuple[bytes, dict[int, SavedReference]]:
+        without_layers = closures.with_captured_values(self.function, dict.fromkeys(self.captured))
+        return cloudpickle.dumps(without_layers), self.captured
+
+    def __setstate__(self, state: tuple[bytes, dict[int, SavedReference]]) -> None:
+        pickled, self.captured = state
+        self.function = cloudpickle.loads(pickled)
 
 
 class SavedCopy(Saved):
@@ -277,7 +303,7 @@ def refill_set(container: set[Any], items: list[Any]) -> None:
     container.update(items)
 
 
-def _map_values(function: Callable[[Any], Any], attributes: dict[str, Any]) -> dict[str, Any]:
+def _map_values(function: Callable[[Any], Any], attributes: dict[Any, Any]) -> dict[Any, Any]:
     return dict(zip(attributes, map(function, attributes.values()), strict=True))
 
 
@@ -341,13 +367,19 @@ def _build_tuple(kind: Any, *items: Any) -> Any:
     return tuple.__new__(kind, items)
 
 
+def _save_function(saver: Saver, function: Any) -> Any:
+    is_importable = "<" not in function.__qualname__  # as in "<lambda>" and "<locals>"
+    return function if is_importable else SavedLocalFunction(saver, function)
+
+
 def _save_method(saver: Saver, method: Any) -> Any:
     owner = classify.owner_of(method)
     return method if owner is None else SavedCall(saver, getattr, owner, method.__name__)
 
 
 def _save_partial(saver: Saver, partial: functools.partial[Any]) -> Any:
-    if not generators.holds_private_generator(partial):
+    held = (classify.owner_of(partial.func), *partial.args, *partial.keywords.values())
+    if not (generators.holds_private_generator(partial) or saver.references.keys() & map(id, held)):
         return partial
     return SavedCall(saver, _build_partial, partial.func, partial.args, partial.keywords)
 
@@ -381,6 +413,7 @@ def _save_count(saver: Saver, count: Any) -> SavedCall:
 _WayToSave = Callable[[Saver, Any], Any]
 _WAYS_BY_TYPE: dict[type, _WayToSave] = {
     np.ndarray: _save_array,
+    types.FunctionType: _save_function,
     types.MethodType: _save_method,
     types.BuiltinMethodType: _save_method,
     functools.partial: _save_partial,

@@ -134,7 +134,7 @@ class SharedNpRandom(VectorPart):
     def drew_by_chance(self, steps: int) -> Mask | bool:
         return self._read_stream() != self._as_seeded
 
-    def _read_stream(self) -> bytes:
+    def _read_stream(self) -> object:
         return generators.stream_reader(self.layer.np_random)()
 
 
