@@ -21,6 +21,7 @@ from gym_wrappers_plus.envs.atari.roms import rom_path
 GAMES = ("Pong", "Breakout", "Qbert")
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 N_ENVS, STEPS = 16, 20  # each timed call takes STEPS steps
+ROUNDS = 41  # many, since a step costs more in some phases of a game, and a virtual core comes and goes
 
 
 def random_actions(n: int, *shape: int) -> Iterator:
@@ -133,9 +134,11 @@ def vector(envs: gym.vector.VectorEnv, n_actions: int, n_envs: int = N_ENVS) -> 
 def single_rows(game: str) -> Iterator[Row]:
     ram, pixels = gym.make(f"PomdpRam-{game}-v0"), gym.make(f"DeepMind-{game}-v0")
     stock, native = stock_pixels(game), vector(native_pixels(game, 1), pixels.action_space.n, 1)
-    ours, peer = race(single(ram), bare(game), per_call=STEPS, rounds=11, seconds=0.03)
+    ours, peer = race(single(ram), bare(game), per_call=STEPS, rounds=ROUNDS, seconds=0.03)
     yield Row(f"PomdpRam-{game}-v0, a step", ours, "bare emulator", peer, 0.93)
-    ours, chain, cpp = race(single(pixels), single(stock), native, per_call=STEPS, rounds=11, seconds=0.03)
+    ours, chain, cpp = race(
+        single(pixels), single(stock), native, per_call=STEPS, rounds=ROUNDS, seconds=0.03
+    )
     yield Row(f"DeepMind-{game}-v0, a step", ours, "AtariPreprocessing + FrameStackObservation", chain, 1.3)
     yield Row(f"DeepMind-{game}-v0, a step", ours, "ale-py's C++ vector env with one env", cpp, 1)
     if game != "Breakout":  # the last two rows are much the same in every game
@@ -156,13 +159,13 @@ def vector_ram_rows(game: str) -> Iterator[Row]:
     ):
         n = envs.single_action_space.n
         work, play = f"PomdpRam-{game}-v0, {N_ENVS} envs, a step of one", vector(envs, n)
-        ours, floor = race(play, emulators, per_call=STEPS * N_ENVS, rounds=7)
+        ours, floor = race(play, emulators, per_call=STEPS * N_ENVS, rounds=ROUNDS)
         yield Row(work, ours, "bare emulators on every core", floor, 0.9)
         if game != "Breakout":  # loading ROMs is most of this suite's time, so slower peers get one game
             return
         stock_envs = [functools.partial(stock_ram, game)] * N_ENVS
         with contextlib.closing(AsyncVectorEnv(stock_envs, autoreset_mode=mode)) as stock:
-            ours, peer = race(play, vector(stock, n), per_call=STEPS * N_ENVS, rounds=5)
+            ours, peer = race(play, vector(stock, n), per_call=STEPS * N_ENVS, rounds=ROUNDS)
         yield Row(work, ours, "AsyncVectorEnv of SB3's and Gymnasium's wrappers", peer, 1.9)
 
 
@@ -180,7 +183,7 @@ def vector_pixel_rows(game: str) -> Iterator[Row]:
             vector(stack.enter_context(contextlib.closing(each)), envs.single_action_space.n)
             for each in (envs, *peers.values())
         ]
-        ours, *times = race(*sides, per_call=STEPS * N_ENVS, rounds=7)
+        ours, *times = race(*sides, per_call=STEPS * N_ENVS, rounds=ROUNDS)
     work = f"DeepMind-{game}-v0, {N_ENVS} envs, a step of one"
     for name, peer in zip(peers, times, strict=True):
         yield Row(work, ours, name, peer, 1.2 if game == "Qbert" else 1)

@@ -54,7 +54,7 @@ def sb3_rows() -> Iterator[Row]:
             closing(gwp.sb3.make_vec_env(id, n, 0, **no_warm_up(id))) as adapted,
             closing(make_vec_env(id, n, 0, env_kwargs={"render_mode": None, **no_warm_up(id)})) as stock,
         ):
-            ours, peer = race(sb3_stepper(adapted), sb3_stepper(stock))
+            ours, peer = race(sb3_stepper(adapted), sb3_stepper(stock), rounds=21)
         yield Row(f"`{id}`, a step of {n:,} envs", ours, "SB3's `make_vec_env`", peer, SB3_GOALS.get((id, n)))
 
 
@@ -73,7 +73,7 @@ def subprocess_row(id: str, n: int) -> Row:
             )
         ) as stock,
     ):
-        ours, peer = race(sb3_stepper(adapted), sb3_stepper(stock))
+        ours, peer = race(sb3_stepper(adapted), sb3_stepper(stock), rounds=21)
     return Row(f"`{id}`, a step of {n:,} envs", ours, "SB3's `make_vec_env` with `SubprocVecEnv`", peer)
 
 
@@ -92,7 +92,7 @@ def cleanrl_rows() -> Iterator[Row]:
                 )
             ) as stock,
         ):
-            ours, peer = race(vector_stepper(envs), vector_stepper(stock))
+            ours, peer = race(vector_stepper(envs), vector_stepper(stock), rounds=21)
         yield Row(
             f"`cleanrl.make_vec`, `{id}`, a step of {n:,} envs", ours, "CleanRL's `SyncVectorEnv`", peer
         )
