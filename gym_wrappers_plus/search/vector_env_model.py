@@ -146,4 +146,4 @@ class VectorEnvModel(EnvModel):
         return values.take(self._nodes["env"][nodes])
 
     def _random_actions(self, masks: Mask) -> Ints:
-        return (masks + self.settings.rng.random(masks.shape)).argmax(axis=1)  # type: ignore[no-any-return]
+        return np.asarray((masks + self.settings.rng.random(masks.shape)).argmax(axis=1))

@@ -88,7 +88,7 @@ class GlobalGenerators:
     """
 
     def __init__(self) -> None:
-        twister = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        twister = np.random.get_bit_generator()  # type: ignore[attr-defined, unused-ignore]
         if type(twister) is not np.random.MT19937:  # a user's own choice, whose draws then go unseen
             twister = np.random.MT19937()
         self.generator = np.random.Generator(twister)
