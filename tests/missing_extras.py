@@ -1,7 +1,8 @@
 """Skips what fails for want of an optional package, so that the tests also pass on a core install.
 
 A test may meet the package in an import, inside an ID, in a docstring's example or in another process. Each way, its
-report holds Python's own words for a missing module. A package that is installed never causes a skip.
+report holds Python's words for a missing module, or Gymnasium's for a missing namespace, as when Shimmy is there
+without dm_control. A package that is installed never causes a skip.
 """
 
 import importlib.util
@@ -21,7 +22,7 @@ MISSING = {name for name in OPTIONAL if not importlib.util.find_spec(name)}
 
 def skip_if_an_extra_is_missing(report):
     if report.failed and (
-        names := MISSING & set(re.findall(r"No module named '?(\w+)", report.longreprtext))
+        names := MISSING & set(re.findall(r"(?:No module named '?|Namespace )(\w+)", report.longreprtext))
     ):
         report.outcome, report.longrepr = "skipped", (report.fspath, 1, f"Skipped: needs {min(names)}")
     return report

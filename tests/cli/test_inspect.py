@@ -26,11 +26,17 @@ def run(monkeypatch, capsys, tmp_path):
 
 def test_it_agrees_with_the_rollout_that_made_the_recording(run):
     played = json.loads(run("rollout", "R2-Connect4-v0", "--episodes", "50", "--record", "a.db", "--json")[1])
-    figures = json.loads(run("inspect", "a.db", "--json", "--verify", "--plot", "a.png")[1])
+    figures = json.loads(run("inspect", "a.db", "--json", "--verify")[1])
     for name in "id", "episodes", "steps", "score", "reward", "length":
         assert figures[name] == played[name]
     assert figures["score"] != figures["reward"]
     assert figures["extras"] == ["action_mask"]
+
+
+def test_the_plot(run):
+    pytest.importorskip("matplotlib")
+    run("rollout", "R2-Connect4-v0", "--episodes", "50", "--record", "a.db")
+    assert json.loads(run("inspect", "a.db", "--json", "--plot", "a.png")[1])["episodes"] == 50
     picture = cv2.imread("a.png").astype(int)
     assert (picture[..., 2] - picture[..., 0] > 150).sum() > 200  # the orange line of the mean
 
