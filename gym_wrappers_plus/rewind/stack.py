@@ -117,11 +117,11 @@ class Stack:
             return self.env.reset(seed=seed, options=options)
         if seed is not None:
             self.global_streams.reseed_layer(seed)
-        for swaps in self._function_swaps:
-            swaps.find_candidates()
         results = self._run_foreign_code(
             self.global_streams, lambda: self.env.reset(seed=seed, options=options)
         )
+        for swaps in self._function_swaps:
+            swaps.find_candidates()
         _ = self.env.unwrapped.np_random  # else its first use, after a capture, would seed it from the system
         return results
 

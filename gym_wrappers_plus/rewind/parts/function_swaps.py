@@ -23,7 +23,7 @@ class FunctionSwaps:
         self.find_candidates()
 
     def find_candidates(self) -> None:
-        """Choose the attributes to watch, since reading them all would cost more than many a step."""
+        """Choose the attributes to watch, since reading them all would take longer than a light step."""
         self._size = len(self._attributes)
         self._candidates = [
             name for name, value in self._attributes.items() if is_empty(value) or _holds_functions(value)

@@ -22,8 +22,11 @@ def get_spawn_state(bits: BitGenerator) -> SpawnState:
 
 def set_spawn_state(bits: BitGenerator, state: SpawnState) -> None:
     """Make a bit generator spawn the children that one would have when `get_spawn_state` read it."""
-    # By identity, since the entropy may be an array.
-    if state and not all(map(operator.is_, get_spawn_state(bits) or [None], state)):
+    try:
+        is_there = _read_fields(bits.seed_seq) == state
+    except (AttributeError, ValueError):  # it cannot spawn, or the entropies are arrays
+        is_there = False
+    if state and not is_there:
         set_stream_and_seed(bits, bits.state, _seed_sequence(state))
 
 
