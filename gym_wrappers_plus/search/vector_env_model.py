@@ -146,4 +146,5 @@ class VectorEnvModel(EnvModel):
         return values.take(self._nodes["env"][nodes])
 
     def _random_actions(self, masks: Mask) -> Ints:
-        return np.asarray((masks + self.settings.rng.random(masks.shape)).argmax(axis=1))
+        actions: Ints = (masks + self.settings.rng.random(masks.shape)).argmax(axis=1)
+        return actions

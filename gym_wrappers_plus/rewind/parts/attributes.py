@@ -13,6 +13,7 @@ from gym_wrappers_plus.rewind.parts.spaces import SPACE_ATTRIBUTES
 from gym_wrappers_plus.rewind.values.classify import (
     IMMUTABLE_TYPES,
     comes_from,
+    holds_only,
     is_immutable,
     is_stateless,
     owner_of,
@@ -23,7 +24,6 @@ from gym_wrappers_plus.rewind.values.large import LARGE
 from gym_wrappers_plus.rewind.values.saving import Loader, NotPlainDataError, Saver
 
 _NEVER_STATE = frozenset({"spec", "metadata", "render_mode", "not_state", *BOOKKEEPING, *SPACE_ATTRIBUTES})
-_CONTAINERS = frozenset({list, tuple, dict})
 
 
 class Attributes(LayerPart):
@@ -130,10 +130,14 @@ class Attributes(LayerPart):
 
     def _is_stateless(self, value: Any) -> bool:
         """Tell a value to leave alone, or a container of nothing else, such as a list of images to draw."""
-        kind = type(value)
-        if kind in _CONTAINERS:
-            return bool(value) and all(map(self._is_stateless, value.values() if kind is dict else value))
-        return is_stateless(kind) and not holds_private_generator(value) and not self._is_own_method(value)
+        return holds_only(self._is_left_alone, value)
+
+    def _is_left_alone(self, value: Any) -> bool:
+        return (
+            is_stateless(type(value))
+            and not holds_private_generator(value)
+            and not self._is_own_method(value)
+        )
 
     def _is_own_method(self, function: Any) -> bool:
         """Tell a method of the layer or of one of its attributes. It must follow its owner, so it is state."""

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
-from gym_wrappers_plus.rewind.values.classify import is_network, is_stateless
+from gym_wrappers_plus.rewind.values.classify import holds_only, is_network, is_stateless
 
 
 class FunctionSwaps:
@@ -26,17 +26,19 @@ class FunctionSwaps:
         """Choose the attributes to watch, since reading them all would take longer than a light step."""
         self._size = len(self._attributes)
         self._candidates = [
-            name for name, value in self._attributes.items() if is_empty(value) or _holds_functions(value)
+            name
+            for name, value in self._attributes.items()
+            if is_empty(value) or holds_only(_is_function, value)
         ]
 
     def read(self) -> dict[str, Any]:
-        """Return the attributes that hold functions now."""
+        """Return the attributes that hold functions now, and are not yet known to be state."""
         attributes, held = self._attributes, {}
         if len(attributes) != self._size:
             self.find_candidates()
         for name in self._candidates:
             value = attributes.get(name)
-            if value is not None and _holds_functions(value):
+            if value is not None and name not in self.first_values and holds_only(_is_function, value):
                 held[name] = _own_copy(value)
         return held
 
@@ -64,11 +66,8 @@ def is_empty(value: Any) -> bool:
     return value is None or (type(value) in (list, dict) and not value)
 
 
-def _holds_functions(value: Any) -> bool:
-    kind = type(value)
-    if kind in (list, tuple, dict):
-        return bool(value) and all(map(_holds_functions, value.values() if kind is dict else value))
-    return callable(value) and is_stateless(kind)
+def _is_function(value: Any) -> bool:
+    return callable(value) and is_stateless(type(value))
 
 
 def _own_copy(value: Any) -> Any:

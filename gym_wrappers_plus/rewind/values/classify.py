@@ -104,6 +104,15 @@ def slots_of(kind: type) -> dict[str, Any]:
     }
 
 
+def holds_only(test: Callable[[Any], bool], value: Any) -> bool:
+    """Tell a value that passes a test, or a list, tuple or dict that holds such values and nothing else."""
+    kind = type(value)
+    if kind in (list, tuple, dict):
+        items = value.values() if kind is dict else value
+        return bool(value) and all(map(functools.partial(holds_only, test), items))
+    return test(value)
+
+
 def owner_of(function: Any) -> Any:
     """Return the object that a method is bound to. Return None for any other function, or a stateless owner."""
     owner = getattr(function, "__self__", None)

@@ -34,7 +34,8 @@ def get_generator_state(generator: AnyGenerator) -> GeneratorState:
     """Return where a generator stands."""
     if isinstance(generator, Generator):
         bits = generator.bit_generator
-        return Pcg64State(pcg64_memory(bits)) if type(bits) is PCG64 else bits.state, get_spawn_state(bits)
+        stream = Pcg64State(pcg64_memory(bits)) if type(bits) is PCG64 else bits.state
+        return stream, get_spawn_state(bits)
     if isinstance(generator, RandomState):
         return generator.get_state(legacy=False), None
     return generator.getstate(), None
